@@ -1,0 +1,30 @@
+"""A bounded cache that threads can share without a lock."""
+
+from typing import Generic, TypeVar
+
+V = TypeVar("V")
+
+
+class Cache(Generic[V]):
+    """Two generations: when the young one is full it becomes the old one, and what is used again moves back."""
+
+    def __init__(self, capacity: int) -> None:
+        self._generation_size = capacity // 2
+        self._young: dict[bytes, tuple[V, int]] = {}
+        self._old: dict[bytes, tuple[V, int]] = {}
+        self._size = 0
+
+    def get(self, key: bytes) -> V | None:
+        found = self._young.get(key)
+        if found is None:
+            found = self._old.get(key)
+            if found is None:
+                return None
+            self.put(key, *found)
+        return found[0]
+
+    def put(self, key: bytes, value: V, size: int) -> None:
+        if self._size >= self._generation_size:
+            self._old, self._young, self._size = self._young, {}, 0
+        self._young[key] = (value, size)
+        self._size += size

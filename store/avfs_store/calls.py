@@ -1,0 +1,114 @@
+"""The records of tool calls."""
+
+import enum
+import json
+from collections.abc import Iterator
+
+import msgspec
+
+from avfs_store.database import Database, Records, Txn
+from avfs_store.errors import InvalidArgument
+from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
+from avfs_store.tables import Table, key_number, number_key
+
+MAX_TEXT_BYTES = 256 << 10
+"""Of a call's input, output or error. More is cut, not refused: an agent's call must be logged whatever it holds."""
+MAX_LABEL_BYTES = 256
+"""Of a tool's name or an external id."""
+
+
+class Status(enum.StrEnum):
+    PENDING = "pending"
+    SUCCESS = "success"
+    ERROR = "error"
+    INTERRUPTED = "interrupted"
+
+
+class Call(msgspec.Struct, frozen=True, omit_defaults=True):
+    number: int
+    tool: str
+    status: Status
+    started: int
+    before: ObjectId
+    after: ObjectId = NOTHING
+    ended: int = 0
+    input: str = ""  # JSON text, or empty
+    output: str = ""
+    error: str = ""
+    input_truncated: bool = False
+    output_truncated: bool = False
+    external_id: str = ""
+    deadline: int = 0
+    overlaps: tuple[int, ...] = ()  # the calls that were open at the same time
+
+
+class Watch(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What would interrupt a pending call."""
+
+    boot_id: str
+    deadline: int = 0
+    pid: int = 0
+    pid_start: int = 0  # tells the process from a later one with its number
+
+
+CALLS = Records(Table.CALLS, Call)
+PENDING = Records(Table.PENDING_CALLS, Watch)
+
+
+def get(txn: Txn, workspace_id: WorkspaceId, number: int) -> Call | None:
+    return CALLS.get(txn, workspace_id + number_key(number)) if 0 < number < 1 << 63 else None
+
+
+def with_external_id(txn: Txn, workspace_id: WorkspaceId, external_id: str) -> Call | None:
+    number = txn.get(Table.EXTERNAL_IDS, workspace_id + external_id.encode())
+    return None if number is None else get(txn, workspace_id, key_number(number))
+
+
+def put(txn: Txn, workspace_id: WorkspaceId, call: Call, watch: Watch | None = None) -> None:
+    key = workspace_id + number_key(call.number)
+    CALLS.put(txn, key, call)
+    if watch is not None:
+        PENDING.put(txn, key, watch)
+    elif call.status != Status.PENDING:
+        txn.delete(Table.PENDING_CALLS, key)
+    if call.external_id:
+        txn.put(Table.EXTERNAL_IDS, workspace_id + call.external_id.encode(), number_key(call.number))
+
+
+def pending(txn: Txn, workspace_id: WorkspaceId) -> list[Call]:
+    found = (CALLS.get(txn, key) for key, _ in txn.scan(Table.PENDING_CALLS, workspace_id))
+    return [call for call in found if call]
+
+
+def timeline(db: Database, workspace_id: WorkspaceId, *, beyond: int = 0, reverse: bool = False) -> Iterator[Call]:
+    """The calls in order of number, from just past `beyond` if that is given."""
+    after = workspace_id + number_key(beyond) if beyond else None
+    for _, value in db.rows(Table.CALLS, workspace_id, after=after, reverse=reverse):
+        yield CALLS.decode(value)
+
+
+def remove_all(txn: Txn, workspace_id: WorkspaceId) -> None:
+    for table in (Table.CALLS, Table.PENDING_CALLS, Table.EXTERNAL_IDS):
+        txn.clear(table, workspace_id)
+
+
+def bounded_text(text: str) -> tuple[str, bool]:
+    data = text.encode()
+    return (text, False) if len(data) <= MAX_TEXT_BYTES else (data[:MAX_TEXT_BYTES].decode(errors="ignore"), True)
+
+
+def bounded_json(what: str, text: str) -> tuple[str, bool]:
+    """Valid JSON text, and whether it was cut. What is too long becomes a JSON string of its beginning."""
+    text = text.removeprefix("\ufeff").strip()
+    if not text:
+        return "", False
+    try:
+        json.loads(text, parse_constant=_refuse_constant, parse_int=str)
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"the {what} is not JSON: {error}", 'put plain text in double quotes: "..."') from None
+    start, truncated = bounded_text(text)
+    return json.dumps(start, ensure_ascii=False) if truncated else text, truncated
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")

@@ -1,0 +1,167 @@
+"""Verifying a whole store: every object against its id, every reference, and every record."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from avfs_store import calls, commits, events, files, graph, leases, paths, trees, workspaces
+from avfs_store.database import Database
+from avfs_store.entries import Entry
+from avfs_store.errors import Damaged, Error, quoted
+from avfs_store.ids import Kind, ObjectId, Reference, short
+from avfs_store.objects import Reader
+from avfs_store.tables import Table, key_number
+from avfs_store.workspaces import Pointer, Workspace
+
+_REPORT_EVERY = 2000
+
+
+class Problem(NamedTuple):
+    message: str
+    workspace: str = ""
+    commit: bytes = b""  # empty for the live state
+    path: bytes = b""
+
+
+class Progress(NamedTuple):
+    objects: int
+    total: int
+
+
+class Check:
+    """One run. It reads in short transactions, so it can run beside writers."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # Its own reader, so that no cache hides damage on disk.
+        self._reader = Reader(db)
+        self._faults: dict[ObjectId, str] = {}
+        self.objects = 0
+        self.workspaces = 0
+
+    def run(self) -> Iterator[Problem | Progress]:
+        with self._db.read() as txn:
+            total = txn.raw.stat(txn.handles[Table.OBJECTS])["entries"]
+        for key, location in self._db.rows(Table.OBJECTS):
+            self._verify(ObjectId(key), location)
+            self.objects += 1
+            if self.objects % _REPORT_EVERY == 0:
+                yield Progress(self.objects, max(total, self.objects))
+        yield from _guarded(self._records())
+        yield from _guarded(self._events())
+        yield from map(Problem, self._faults.values())
+
+    def _present(self, references: list[Reference]) -> bool:
+        with self._db.read() as txn:
+            missing = [
+                (kind, object_id)
+                for kind, object_id in references
+                if (txn.get(Table.OBJECTS, object_id) or b"\0")[0] != kind
+            ]
+        for kind, object_id in missing:
+            self._faults[object_id] = f"{kind.name.lower()} {short(object_id)} is missing"
+        return not missing
+
+    def _verify(self, object_id: ObjectId, location: bytes) -> None:
+        try:
+            kind = Kind(location[0])
+            if kind == Kind.CHUNK:
+                self._reader.load(kind, object_id)
+            elif self._present(graph.references(self._reader, kind, object_id)) and kind == Kind.TREE:
+                self._verify_entries(object_id)
+        except Error as error:
+            self._faults[object_id] = error.message
+        except (ValueError, IndexError):
+            self._faults[object_id] = f"the location of object {short(object_id)} is damaged"
+
+    def _verify_entries(self, page_id: ObjectId) -> None:
+        entries = trees.TREE.page(self._reader, page_id).items
+        if any(first.name >= second.name for first, second in pairwise(entries)):
+            raise Damaged(f"tree {short(page_id)} is out of order")
+
+    def _records(self) -> Iterator[Problem]:
+        with self._db.read() as txn:
+            found = [(workspace, workspaces.pointer(txn, workspace)) for workspace in workspaces.every(txn)]
+            names = dict(txn.scan(Table.WORKSPACE_NAMES))
+            self._present(list(leases.leased(txn)))
+        if names != {workspace.name.encode(): workspace.id for workspace, _ in found}:
+            yield Problem("the table of workspace names does not match the workspaces")
+        self.workspaces = len(found)
+        sound: set[ObjectId] = set()
+        for workspace, pointer in found:
+            yield from _guarded(self._workspace(workspace, pointer, sound), workspace.name)
+
+    def _workspace(self, workspace: Workspace, pointer: Pointer, sound: set[ObjectId]) -> Iterator[Problem]:
+        self._present(graph.held_by(pointer))
+        for call in calls.timeline(self._db, workspace.id):
+            if not self._present([(Kind.COMMIT, commit) for commit in (call.before, call.after) if commit]):
+                yield Problem(f"call {call.number} has lost a commit", workspace.name)
+        if self._faults:
+            yield from self._affected(workspace, pointer)
+        elif pointer.state.root.content not in sound:
+            sound.add(pointer.state.root.content)
+            for path, message in _inconsistencies(self._reader, pointer.state.root):
+                yield Problem(message, workspace.name, path=path)
+
+    def _affected(self, workspace: Workspace, pointer: Pointer) -> Iterator[Problem]:
+        """Each damaged version of each path, at the newest place where the workspace has it."""
+        seen: set[tuple[bytes, ObjectId]] = set()
+
+        def search(state: commits.State, commit_id: bytes) -> Iterator[Problem]:
+            stack = [(b"", state.root), (b"(key-value state)", state.kv)]
+            while stack:
+                path, entry = stack.pop()
+                if not entry.content or (path, entry.content) in seen:
+                    continue
+                seen.add((path, entry.content))
+                try:
+                    if entry.is_folder:
+                        stack += [(paths.join(path, item.name), item) for item in trees.children(self._reader, entry)]
+                        continue
+                    for extent in files.extents(self._reader, entry):
+                        if extent.chunk in self._faults:
+                            raise Damaged(self._faults[extent.chunk])
+                except Damaged as error:
+                    yield Problem(f"{quoted(path)} cannot be read: {error.message}", workspace.name, commit_id, path)
+
+        yield from search(pointer.state, b"")
+        for commit_id, commit in commits.ancestors(self._reader, pointer.head):
+            yield from search(commit.state, commit_id)
+
+    def _events(self) -> Iterator[Problem]:
+        previous = 0
+        for key, value in self._db.rows(Table.EVENTS):
+            if key_number(key) - len(events.decode(value).events) < previous:
+                yield Problem(f"the events up to {key_number(key)} overlap the ones before")
+            previous = key_number(key)
+
+
+def _guarded(problems: Iterator[Problem], workspace: str = "") -> Iterator[Problem]:
+    try:
+        yield from problems
+    except Damaged as error:
+        yield Problem(error.message, workspace)
+
+
+def _inconsistencies(reader: Reader, root: Entry) -> Iterator[tuple[bytes, str]]:
+    """What no single object shows: totals that do not add up, and inode numbers that disagree with link counts."""
+    names: dict[int, int] = defaultdict(int)
+    linked: dict[int, tuple[bytes, Entry]] = {}
+    for path, entry in chain([(b"", root)], trees.walk(reader, root)):
+        names[entry.inode] += 1
+        if entry.is_folder:
+            totals = (entry.size, entry.links - 2, entry.used, entry.files, entry.linked)
+            if totals != trees.totals(trees.children(reader, entry)):
+                yield path, f"the totals of folder {quoted(path)} are wrong"
+        elif entry.paged and entry.used != sum(extent.length for extent in files.extents(reader, entry)):
+            yield path, f"the extents of {quoted(path)} do not add up"
+        if entry.links > 1 and not entry.is_folder:
+            first = linked.setdefault(entry.inode, (path, entry))[1]
+            if (first.content, first.size, first.mode) != (entry.content, entry.size, entry.mode):
+                yield path, f"{quoted(path)} differs from its hard link"
+        elif names[entry.inode] > 1:
+            yield path, f"{quoted(path)} has the inode number of another entry"
+    for inode, (path, entry) in linked.items():
+        if names[inode] != entry.links:
+            yield path, f"{quoted(path)} counts {entry.links} links and has {names[inode]}"

@@ -1,0 +1,60 @@
+"""The stored form of an object: its kind, its codec, then its bytes."""
+
+import threading
+
+import zstandard
+
+from avfs_store.errors import Damaged
+from avfs_store.ids import Kind, ObjectId, identify, short
+
+_PLAIN, _ZSTD = 0, 1
+_LEVEL = 3
+MAX_OBJECT_SIZE = 64 << 20
+
+
+class _Zstd(threading.local):
+    """A zstd context crashes the process if two threads use it at once."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=_LEVEL)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def compress(data: bytes | memoryview) -> bytes:
+    return _zstd.compressor.compress(data)
+
+
+def decompress(frame: bytes | memoryview) -> bytes:
+    try:
+        # A damaged header could otherwise ask for any amount of memory.
+        if not 0 <= zstandard.frame_content_size(frame) <= MAX_OBJECT_SIZE:
+            raise Damaged("a compressed value has an impossible size")
+        return _zstd.decompressor.decompress(frame)
+    except zstandard.ZstdError as error:
+        raise Damaged(f"a compressed value cannot be read: {error}") from None
+
+
+def encode(kind: Kind, data: bytes | memoryview) -> bytes:
+    frame = compress(data)
+    if len(frame) < len(data):
+        return bytes((kind, _ZSTD)) + frame
+    return bytes((kind, _PLAIN)) + data
+
+
+def decode(kind: Kind, object_id: ObjectId, value: bytes | memoryview) -> bytes:
+    """The object's plain bytes, verified against its id."""
+    data = None
+    if len(value) >= 2 and value[0] == kind:
+        if value[1] == _PLAIN:
+            data = bytes(value[2:])
+        elif value[1] == _ZSTD:
+            try:
+                data = decompress(value[2:])
+            except Damaged:
+                data = None
+    if data is None or identify(kind, data) != object_id:
+        raise Damaged(f"{kind.name.lower()} {short(object_id)} is damaged", "run 'avfs check' to see what it affects")
+    return data

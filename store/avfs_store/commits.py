@@ -1,0 +1,86 @@
+"""Commits, and walking the graph that they form."""
+
+import heapq
+from collections.abc import Iterator
+
+import msgspec
+
+from avfs_store.entries import Entry, empty_folder
+from avfs_store.ids import Kind, ObjectId, Reference, WorkspaceId
+from avfs_store.objects import Reader
+from avfs_store.writer import Writer
+
+MAX_MESSAGE_BYTES = 64 << 10
+
+
+class State(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """All that a workspace holds at one moment."""
+
+    root: Entry
+    kv: Entry = empty_folder(b"", 0, 0)  # a flat folder with a file for each key
+
+    def references(self) -> list[Reference]:
+        return self.root.references() + self.kv.references()
+
+
+class Commit(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Hashed: the fields and their order are the format."""
+
+    state: State
+    parents: tuple[ObjectId, ...]  # the first is the workspace's previous head
+    generation: int  # one more than the highest of its parents'
+    time: int
+    message: str
+    cause: str  # docs/format.md lists them
+    workspace_id: WorkspaceId
+    workspace: str
+    call: int = 0  # the call whose work it holds, or 0
+    tool: str = ""
+
+
+decode = msgspec.msgpack.Decoder(Commit).decode
+
+
+def load(reader: Reader, commit_id: ObjectId) -> Commit:
+    return reader.record(Kind.COMMIT, commit_id, decode)
+
+
+def store(writer: Writer, commit: Commit) -> ObjectId:
+    return writer.put_record(Kind.COMMIT, commit)
+
+
+def first_parents(reader: Reader, head: ObjectId) -> Iterator[tuple[ObjectId, Commit]]:
+    """The heads that a workspace has had, newest first."""
+    while True:
+        commit = load(reader, head)
+        yield head, commit
+        if not commit.parents:
+            return
+        head = commit.parents[0]
+
+
+def ancestors(reader: Reader, *heads: ObjectId) -> Iterator[tuple[ObjectId, Commit]]:
+    """The heads and all behind them, each once, by falling generation: children always come before parents."""
+    queue: list[tuple[int, int, ObjectId]] = []
+    waiting: dict[ObjectId, Commit] = {}
+    found = heads
+    while True:
+        for commit_id in found:
+            if commit_id not in waiting:
+                commit = waiting[commit_id] = load(reader, commit_id)
+                heapq.heappush(queue, (-commit.generation, -commit.time, commit_id))
+        if not queue:
+            return
+        commit_id = heapq.heappop(queue)[2]
+        commit = waiting.pop(commit_id)
+        yield commit_id, commit
+        found = commit.parents
+
+
+def is_ancestor(reader: Reader, commit_id: ObjectId, head: ObjectId) -> bool:
+    """A commit counts as its own ancestor."""
+    generation = load(reader, commit_id).generation
+    for other_id, other in ancestors(reader, head):
+        if other_id == commit_id or other.generation < generation:
+            return other_id == commit_id
+    return False

@@ -1,0 +1,179 @@
+"""The LMDB environment: opening it, its format version, and transactions."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import lmdb
+import msgspec
+
+from avfs_store.errors import Damaged, Error, FailedPrecondition, NoSpace
+from avfs_store.tables import Table, key_number, number_key
+
+FORMAT_VERSION = 1
+
+_MAP_SIZE = 1 << 40
+_MAX_READERS = 4096
+_ROWS_PER_READ = 128
+
+T = TypeVar("T")
+
+
+class Txn:
+    """One transaction. A write transaction must end on the thread that began it."""
+
+    def __init__(self, raw: Any, handles: dict[Table, Any]) -> None:
+        self.raw = raw
+        self.handles = handles
+
+    def get(self, table: Table, key: bytes) -> bytes | None:
+        value: bytes | None = self.raw.get(key, db=self.handles[table])
+        return value
+
+    def put(self, table: Table, key: bytes, value: bytes) -> None:
+        self.raw.put(key, value, db=self.handles[table])
+
+    def delete(self, table: Table, key: bytes) -> None:
+        self.raw.delete(key, db=self.handles[table])
+
+    def cursor(self, table: Table) -> Any:
+        return self.raw.cursor(db=self.handles[table])
+
+    def scan(
+        self, table: Table, prefix: bytes = b"", *, after: bytes | None = None, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The rows whose keys start with `prefix`, from just past the key `after` in the direction of travel."""
+        cursor = self.cursor(table)
+        if reverse:
+            found = cursor.prev() if cursor.set_range(after or prefix.ljust(511, b"\xff")) else cursor.last()
+        else:
+            found = cursor.set_range(after or prefix)
+            if found and cursor.key() == after:
+                found = cursor.next()
+        while found and cursor.key().startswith(prefix):
+            yield cursor.item()
+            found = cursor.prev() if reverse else cursor.next()
+
+    def clear(self, table: Table, prefix: bytes) -> None:
+        cursor = self.cursor(table)
+        while cursor.set_range(prefix) and cursor.key().startswith(prefix):
+            cursor.delete()
+
+    def counter(self, name: bytes) -> int:
+        return key_number(self.get(Table.META, name) or b"")
+
+    def set_counter(self, name: bytes, value: int) -> None:
+        self.put(Table.META, name, number_key(value))
+
+
+class Database:
+    """A process may open a store once, and only after any fork."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.env: Any = lmdb.open(
+                str(path), map_size=_MAP_SIZE, max_dbs=64, max_readers=_MAX_READERS, mode=0o600, lib_version=0
+            )
+        except lmdb.MemoryError:
+            raise FailedPrecondition(
+                f"cannot map the store at {path}", "lift the limit on address space: ulimit -v unlimited"
+            ) from None
+        except lmdb.Error as error:
+            raise self._explain(error) from None
+        self.handles: dict[Table, Any] = {}
+        try:
+            self._open_tables()
+        except BaseException:
+            self.env.close()
+            raise
+
+    def _open_tables(self) -> None:
+        with self.write() as txn:
+            self.handles[Table.META] = self.env.open_db(Table.META.encode(), txn=txn.raw)
+            version = txn.counter(b"format")
+            if version > FORMAT_VERSION:
+                raise FailedPrecondition(
+                    f"the store at {self.path} has format {version}, and this avfs reads up to {FORMAT_VERSION}",
+                    "upgrade avfs; the store has not been changed",
+                )
+            if version == 0:
+                txn.set_counter(b"format", FORMAT_VERSION)
+            for table in Table:
+                self.handles[table] = self.env.open_db(table.encode(), txn=txn.raw)
+
+    def close(self) -> None:
+        self.env.close()
+
+    @contextmanager
+    def read(self) -> Iterator[Txn]:
+        """Keep it short: while a reader lives, no page is reused."""
+        try:
+            with self.env.begin() as raw:
+                yield Txn(raw, self.handles)
+        except lmdb.Error as error:
+            raise self._explain(error) from None
+
+    @contextmanager
+    def write(self) -> Iterator[Txn]:
+        """Commits and syncs when the block ends; an exception leaves nothing behind."""
+        try:
+            with self.env.begin(write=True) as raw:
+                yield Txn(raw, self.handles)
+        except lmdb.Error as error:
+            raise self._explain(error) from None
+
+    def rows(
+        self, table: Table, prefix: bytes = b"", *, after: bytes | None = None, reverse: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Like `Txn.scan`, but in many short transactions, so that a slow consumer pins nothing."""
+        while True:
+            with self.read() as txn:
+                rows = list(islice(txn.scan(table, prefix, after=after, reverse=reverse), _ROWS_PER_READ))
+            yield from rows
+            if len(rows) < _ROWS_PER_READ:
+                return
+            after = rows[-1][0]
+
+    def file_size(self) -> int:
+        return (self.path / "data.mdb").stat().st_size
+
+    def _explain(self, error: Exception) -> Error:
+        # LMDB reports a short write as EIO, so only the disk can tell whether it is full.
+        disk = os.statvfs(self.path)
+        out_of_room = isinstance(error, lmdb.DiskError | lmdb.MapFullError) or os.strerror(errno.EDQUOT) in str(error)
+        if out_of_room or disk.f_bavail * disk.f_frsize < 1 << 20:
+            return NoSpace(f"the disk that holds {self.path} is full", "free some space there, and try again")
+        if isinstance(error, lmdb.CorruptedError | lmdb.InvalidError | lmdb.PageNotFoundError):
+            return Damaged(f"the store at {self.path} is damaged: {error}", "go back to a backup of it")
+        return Error(f"the store at {self.path} failed: {error}")
+
+
+class Records(Generic[T]):
+    """A table whose values are MessagePack records of one type."""
+
+    def __init__(self, table: Table, record_type: type[T]) -> None:
+        self.table = table
+        self._decoder = msgspec.msgpack.Decoder(record_type)
+
+    def decode(self, value: bytes) -> T:
+        try:
+            return self._decoder.decode(value)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Damaged(f"a record in the table '{self.table}' is damaged: {error}") from None
+
+    def get(self, txn: Txn, key: bytes) -> T | None:
+        value = txn.get(self.table, key)
+        return None if value is None else self.decode(value)
+
+    def put(self, txn: Txn, key: bytes, record: T) -> None:
+        txn.put(self.table, key, msgspec.msgpack.encode(record))
+
+    def scan(self, txn: Txn, prefix: bytes = b"") -> Iterator[tuple[bytes, T]]:
+        for key, value in txn.scan(self.table, prefix):
+            yield key, self.decode(value)

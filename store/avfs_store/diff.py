@@ -1,0 +1,69 @@
+"""What differs between two roots. "Changed" means content, kind or mode: never times, owners or inode numbers."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from avfs_store import files, paths
+from avfs_store.entries import Entry
+from avfs_store.ids import NOTHING, ObjectId
+from avfs_store.objects import Reader
+from avfs_store.paths import Selection
+from avfs_store.trees import TREE
+
+
+class Change(NamedTuple):
+    path: bytes
+    old: Entry | None
+    new: Entry | None
+    old_path: bytes = b""  # set for a rename
+
+
+def same(reader: Reader, old: Entry | None, new: Entry | None) -> bool:
+    """Whether two entries are alike in themselves. What a folder holds does not count."""
+    if old is None or new is None:
+        return old is new
+    return old.mode == new.mode and same_content(reader, old, new)
+
+
+def same_content(reader: Reader, old: Entry, new: Entry) -> bool:
+    return files.same_bytes(reader, old, new) if old.is_file and new.is_file else old.target == new.target
+
+
+def tree_of(entry: Entry | None) -> ObjectId:
+    return entry.content if entry and entry.is_folder else NOTHING
+
+
+def changes(
+    reader: Reader,
+    old: Entry | None,
+    new: Entry | None,
+    selection: Selection | None = None,
+    *,
+    path: bytes = b"",
+    skip: Callable[[Change], bool] | None = None,
+) -> Iterator[Change]:
+    """Every changed path at or below `path`, folders too, parents first. What `skip` accepts is not entered."""
+    stack = [Change(path, old, new)]
+    while stack:
+        change = stack.pop()
+        path, old, new, _ = change
+        selected = selection is None or selection.includes(path)
+        if not (selected or (selection and selection.leads_through(path))) or (skip and path and skip(change)):
+            continue
+        if selected and not same(reader, old, new):
+            yield change
+        for name, old_child, new_child in reversed(TREE.differences(reader, tree_of(old), tree_of(new))):
+            stack.append(Change(paths.join(path, name), old_child, new_child))
+
+
+def as_listed(change: Change) -> list[Change]:
+    """A change as people read it: a folder that comes or goes is left to the paths in it, unless it is empty."""
+    path, old, new, _ = change
+    if old and new and old.is_folder == new.is_folder:
+        return [change]
+    listed = []
+    if old and not (old.is_folder and old.size):
+        listed.append(Change(path, old, None))
+    if new and not (new.is_folder and new.size):
+        listed.append(Change(path, None, new))
+    return listed

@@ -1,0 +1,114 @@
+"""Changing a root by path, as restoring some paths or writing through the API does."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from avfs_store import paths, trees
+from avfs_store.entries import Entry, empty_folder, new_inodes
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.writer import Writer
+
+Edits = Mapping[bytes, Entry | None]
+
+
+def apply(writer: Writer, root: Entry, edits: Edits, now: int) -> Entry:
+    """The root with an entry put at each path, or with None the path removed along with all below it.
+
+    A folder's entry brings only its own metadata: a folder that is there keeps what it holds, and a new one starts
+    empty. Missing parents are made. All that changes is stamped `now`, so that build tools notice, and all that is
+    new is numbered afresh. Entries that share an inode number stay hard links of each other.
+    """
+    inodes = new_inodes()
+    renumbered: dict[Entry, int] = {}
+    fresh: dict[bytes, Entry | None] = {}
+    for path, entry in edits.items():
+        if entry is not None:
+            inode = next(inodes)
+            if entry.has_hard_links and not entry.is_folder:
+                inode = renumbered.setdefault(replace(entry, name=b""), inode)
+            entry = replace(entry, name=paths.split(path)[1], inode=inode, mtime=now, ctime=now)
+        fresh[path] = entry
+    edit = _Edit(writer, root, now)
+    root = edit.run(fresh)
+    return _recount_links(writer, root) if edit.touched_links else root
+
+
+class _Edit:
+    def __init__(self, writer: Writer, root: Entry, now: int | None) -> None:
+        self._writer = writer
+        self._now = now
+        self._inodes = new_inodes()
+        self._folders = {b"": root}
+        self._changes: dict[bytes, dict[bytes, Entry | None]] = defaultdict(dict)
+        self.touched_links = False
+
+    def run(self, edits: Edits) -> Entry:
+        for path in sorted(edits):
+            self._set(path, edits[path])
+        for path in sorted(self._folders, reverse=True):
+            folder = trees.update(self._writer, self._folders[path], self._changes[path])
+            if path:
+                parent, name = paths.split(path)
+                self._changes[parent][name] = folder
+        return folder
+
+    def _set(self, path: bytes, entry: Entry | None) -> None:
+        parent, name = paths.split(path)
+        if not self._open(parent, create=entry is not None):
+            return
+        old = self._current(parent, name) if path else self._folders[b""]
+        if old and old.is_folder and entry and entry.is_folder:
+            self._folders[path] = replace(trees.with_children_of(entry, old), inode=old.inode)
+            return
+        if not path:
+            raise InvalidArgument("the root of a workspace must stay a folder")
+        if old is None and entry is None:
+            return
+        if entry and entry.is_folder:
+            entry = self._folders[path] = trees.with_children_of(entry, empty_folder(name, 0, 0))
+        self.touched_links |= any(side and side.has_hard_links for side in (old, entry))
+        self._put(parent, name, entry)
+
+    def _current(self, parent: bytes, name: bytes) -> Entry | None:
+        changes = self._changes[parent]
+        return changes[name] if name in changes else trees.child(self._writer, self._folders[parent], name)
+
+    def _put(self, parent: bytes, name: bytes, entry: Entry | None) -> None:
+        self._changes[parent][name] = entry
+        if self._now is not None:
+            self._folders[parent] = replace(self._folders[parent], mtime=self._now, ctime=self._now)
+
+    def _open(self, folder: bytes, create: bool) -> bool:
+        """Load the folders down to this one. False if it is not there and is not to be made."""
+        missing = []
+        while folder not in self._folders:
+            missing.append(folder)
+            folder = paths.split(folder)[0]
+        for path in reversed(missing):
+            parent, name = paths.split(path)
+            entry = self._current(parent, name)
+            if entry is None and create:
+                entry = empty_folder(name, next(self._inodes), self._now or 0)
+                self._put(parent, name, entry)
+            if entry is None or not entry.is_folder:
+                if create:
+                    raise InvalidArgument(f"{quoted(path)} is not a folder")
+                return False
+            self._folders[path] = entry
+        return True
+
+
+def _recount_links(writer: Writer, root: Entry) -> Entry:
+    names: dict[int, dict[bytes, Entry]] = defaultdict(dict)
+    for path, entry in trees.walk(writer, root, only=lambda entry: entry.has_hard_links):
+        if not entry.is_folder:
+            names[entry.inode][path] = entry
+    corrections = {
+        path: replace(entry, links=len(group))
+        for group in names.values()
+        for path, entry in group.items()
+        if entry.links != len(group)
+    }
+    return _Edit(writer, root, now=None).run(corrections)

@@ -1,0 +1,50 @@
+"""The failures that a caller can act on. The class names are part of the API: clients receive them."""
+
+
+class Error(Exception):
+    """`message` names the object and the cause; `hint` is the way out."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class InvalidArgument(Error):
+    """The request can never succeed as written."""
+
+
+class NotFound(Error):
+    """A workspace, revision, call or path does not exist."""
+
+
+class AlreadyExists(Error):
+    """The name is taken."""
+
+
+class Conflict(Error):
+    """The state is not the one that the request expects, and nothing changed."""
+
+
+class FailedPrecondition(Error):
+    """The request could succeed once something else has been put right."""
+
+
+class NoSpace(Error):
+    """The store's disk is full."""
+
+
+class Damaged(Error):
+    """Stored bytes are missing or do not match their id."""
+
+
+class Unavailable(Error):
+    """A process went away during the request. A retry with the same request id is safe."""
+
+
+def quoted(name: bytes | str) -> str:
+    """A user's name or path as it appears in a message: short, on one line, and inert in a terminal."""
+    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+    if len(text) > 300:
+        text = f"{text[:150]}...{text[-150:]}"
+    return "'" + "".join(char if char.isprintable() else repr(char)[1:-1] for char in text) + "'"

@@ -1,0 +1,86 @@
+"""The append-only event log. Numbers are store-wide and have no gaps; one record holds all the events of one save."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from avfs_store import codec
+from avfs_store.database import Database, Records, Txn
+from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
+from avfs_store.tables import Table, key_number, number_key
+from avfs_store.workspaces import Workspace
+
+_COUNTER = b"events"
+_RECORD_BYTES = 4 << 20
+
+
+class Event(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    time: int
+    kind: str  # docs/format.md lists them
+    call: int = 0
+    path: bytes = b""
+    target: bytes = b""  # the second path of a rename or a link
+    pid: int = 0
+    process: str = ""
+    commit: ObjectId = NOTHING
+    detail: str = ""
+
+
+class Batch(msgspec.Struct, array_like=True, frozen=True):
+    workspace_id: WorkspaceId
+    workspace: str
+    events: Sequence[Event]
+
+
+class Logged(NamedTuple):
+    number: int
+    workspace_id: WorkspaceId
+    workspace: str
+    event: Event
+
+
+_BATCHES = Records(Table.EVENTS, Batch)
+
+
+def last_number(txn: Txn) -> int:
+    return txn.counter(_COUNTER)
+
+
+def append(txn: Txn, workspace: Workspace, events: Sequence[Event]) -> None:
+    if not events:
+        return
+    data = msgspec.msgpack.encode(Batch(workspace.id, workspace.name, events))
+    if len(data) > _RECORD_BYTES and len(events) > 1:
+        append(txn, workspace, events[: len(events) // 2])
+        append(txn, workspace, events[len(events) // 2 :])
+        return
+    last = last_number(txn) + len(events)
+    txn.set_counter(_COUNTER, last)
+    txn.put(Table.EVENTS, number_key(last), codec.compress(data))
+    txn.put(Table.WORKSPACE_EVENTS, workspace.id + number_key(last), b"")
+
+
+def read(db: Database, workspace_id: WorkspaceId | None = None, after: int = 0) -> Iterator[Logged]:
+    """The events numbered above `after`, of one workspace or of all, in order."""
+    for last, value in _records(db, workspace_id, after):
+        batch = decode(value)
+        for number, event in enumerate(batch.events, last - len(batch.events) + 1):
+            if number > after:
+                yield Logged(number, batch.workspace_id, batch.workspace, event)
+
+
+def decode(value: bytes) -> Batch:
+    return _BATCHES.decode(codec.decompress(value))
+
+
+def _records(db: Database, workspace_id: WorkspaceId | None, after: int) -> Iterator[tuple[int, bytes]]:
+    if workspace_id is None:
+        for key, value in db.rows(Table.EVENTS, after=number_key(after)):
+            yield key_number(key), value
+        return
+    for key, _ in db.rows(Table.WORKSPACE_EVENTS, workspace_id, after=workspace_id + number_key(after)):
+        with db.read() as txn:
+            found = txn.get(Table.EVENTS, key[-8:])
+        if found is not None:
+            yield key_number(key), found

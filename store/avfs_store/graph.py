@@ -1,0 +1,40 @@
+"""What refers to what: the one place that knows the references of every kind of object, and the store's roots."""
+
+from collections.abc import Iterator
+
+from avfs_store import commits, leases, workspaces
+from avfs_store.database import Txn
+from avfs_store.files import EXTENTS
+from avfs_store.ids import Kind, ObjectId, Reference
+from avfs_store.names import NAMES
+from avfs_store.objects import Reader
+from avfs_store.trees import TREE
+from avfs_store.workspaces import Pointer
+
+
+def references(reader: Reader, kind: Kind, object_id: ObjectId) -> list[Reference]:
+    if kind == Kind.CHUNK:
+        return []
+    if kind == Kind.COMMIT:
+        commit = commits.load(reader, object_id)
+        return [*((Kind.COMMIT, parent) for parent in commit.parents), *commit.state.references()]
+    if kind == Kind.TREE:
+        tree = TREE.page(reader, object_id)
+        below = [reference for entry in tree.items for reference in entry.references()]
+        return below + [(kind, child.id) for child in tree.children]
+    if kind == Kind.EXTENTS:
+        extents = EXTENTS.page(reader, object_id)
+        return [(Kind.CHUNK, item.chunk) for item in extents.items] + [(kind, child.id) for child in extents.children]
+    names = NAMES.page(reader, object_id)
+    return [(Kind.COMMIT, item.commit) for item in names.items] + [(kind, child.id) for child in names.children]
+
+
+def held_by(pointer: Pointer) -> list[Reference]:
+    names = [(Kind.NAMES, pointer.names)] if pointer.names else []
+    return [(Kind.COMMIT, pointer.head), *pointer.state.references(), *names]
+
+
+def roots(txn: Txn) -> Iterator[Reference]:
+    for _, pointer in workspaces.POINTERS.scan(txn):
+        yield from held_by(pointer)
+    yield from leases.leased(txn)

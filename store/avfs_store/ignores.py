@@ -1,0 +1,74 @@
+"""Which paths matter less: opaque folders, what `.gitignore` files exclude, and a caller's own patterns."""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from avfs_store import files, paths, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.objects import Reader
+
+_MAX_IGNORE_BYTES = 1 << 20
+
+
+def is_opaque(name: bytes, patterns: Iterable[str]) -> bool:
+    """Whether a folder of this name is opaque."""
+    text = os.fsdecode(name)
+    return any(fnmatchcase(text, pattern) for pattern in patterns)
+
+
+class Patterns:
+    """Patterns in the syntax of `.gitignore`."""
+
+    def __init__(self, patterns: Iterable[str], *, strict: bool = True) -> None:
+        usable: list[Any] = []
+        for pattern in patterns:
+            try:
+                usable += GitIgnoreSpec.from_lines([pattern]).patterns
+            except ValueError:
+                if strict:
+                    raise InvalidArgument(f"{quoted(pattern)} is not a valid pattern") from None
+        self._spec = GitIgnoreSpec(usable)
+
+    def verdict(self, path: bytes, is_folder: bool) -> bool | None:
+        """True if excluded, False if taken back with `!`, None if no pattern matches."""
+        return self._spec.check_file(os.fsdecode(path) + "/" * is_folder).include
+
+
+class GitIgnores:
+    """The `.gitignore` files of one root. Ask about a folder before what is in it, as git does."""
+
+    def __init__(self, reader: Reader, root: Entry) -> None:
+        self._reader = reader
+        self._folders: dict[bytes, tuple[Entry | None, list[tuple[bytes, Patterns]]]] = {}
+        self._folders[b""] = (root, self._own(b"", root))
+
+    def ignores(self, path: bytes, is_folder: bool) -> bool:
+        for folder, patterns in reversed(self._in_force(paths.split(path)[0])):
+            verdict = patterns.verdict(path[len(folder) :].lstrip(b"/"), is_folder)
+            if verdict is not None:
+                return verdict
+        return False
+
+    def _in_force(self, folder: bytes) -> list[tuple[bytes, Patterns]]:
+        missing = []
+        while folder not in self._folders:
+            missing.append(folder)
+            folder = paths.split(folder)[0]
+        entry, rules = self._folders[folder]
+        for path in reversed(missing):
+            entry = entry and trees.child(self._reader, entry, paths.split(path)[1])
+            rules = rules + self._own(path, entry)
+            self._folders[path] = (entry, rules)
+        return rules
+
+    def _own(self, path: bytes, folder: Entry | None) -> list[tuple[bytes, Patterns]]:
+        file = folder and trees.child(self._reader, folder, b".gitignore")
+        if file is None or not file.is_file:
+            return []
+        text = os.fsdecode(files.read(self._reader, file, 0, _MAX_IGNORE_BYTES)).removeprefix("\ufeff")
+        return [(path, Patterns(text.splitlines(), strict=False))]

@@ -1,0 +1,47 @@
+"""The rules for names, and each workspace's snapshot names. Those are a paged map, so that a fork copies one id."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+import msgspec
+
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.ids import Kind, ObjectId
+from avfs_store.pages import Page, Paged
+
+NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,63}")
+COMMIT_DIGITS = re.compile(r"[0-9a-fA-F]{8,}")
+_RULE = "a name is a letter, then up to 63 letters, digits, '.', '_' or '-'"
+
+
+class SnapshotName(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    name: bytes
+    commit: ObjectId
+
+
+NAMES = Paged(Kind.NAMES, Page[bytes, SnapshotName], key="name", bits=4)
+
+
+def check_workspace_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise InvalidArgument(f"{quoted(name)} cannot name a workspace", _RULE)
+
+
+def check_snapshot_name(name: str) -> None:
+    if not NAME.fullmatch(name):
+        raise InvalidArgument(f"{quoted(name)} cannot name a snapshot", _RULE)
+    if name == "head" or COMMIT_DIGITS.fullmatch(name):
+        raise InvalidArgument(
+            f"{quoted(name)} cannot name a snapshot", "'head', and 8 or more hex digits, already mean commits"
+        )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"did you mean '{close[0]}'?" if close else ""
+
+
+def check_length(what: str, text: str, limit: int) -> None:
+    if len(text.encode()) > limit:
+        raise InvalidArgument(f"{what} is longer than {limit} bytes")

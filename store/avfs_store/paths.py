@@ -1,0 +1,58 @@
+"""Paths inside a workspace: bytes, joined by slashes, with no leading slash. The root is the empty path."""
+
+from collections.abc import Iterable
+
+from avfs_store.errors import InvalidArgument, quoted
+
+NAME_MAX = 255
+MAX_DEPTH = 10_000
+
+
+def clean(path: bytes) -> bytes:
+    """The normal form of a caller's path. `.` and `..` are resolved by name, and never leave the workspace."""
+    if b"\0" in path:
+        raise InvalidArgument(f"the path {quoted(path)} has a NUL byte")
+    names: list[bytes] = []
+    for name in path.split(b"/"):
+        if name == b"..":
+            if not names:
+                raise InvalidArgument(f"the path {quoted(path)} leads outside the workspace")
+            names.pop()
+        elif len(name) > NAME_MAX:
+            raise InvalidArgument(f"the path {quoted(path)} has a name longer than {NAME_MAX} bytes")
+        elif name and name != b".":
+            names.append(name)
+    if len(names) > MAX_DEPTH:
+        raise InvalidArgument(f"the path {quoted(path)} is more than {MAX_DEPTH} folders deep")
+    return b"/".join(names)
+
+
+def names(path: bytes) -> list[bytes]:
+    return path.split(b"/") if path else []
+
+
+def join(folder: bytes, name: bytes) -> bytes:
+    return folder + b"/" + name if folder else name
+
+
+def split(path: bytes) -> tuple[bytes, bytes]:
+    folder, _, name = path.rpartition(b"/")
+    return folder, name
+
+
+def is_within(path: bytes, folder: bytes) -> bool:
+    """Whether `path` is `folder` or lies below it."""
+    return not folder or path == folder or path.startswith(folder + b"/")
+
+
+class Selection:
+    """Some paths and all below them. With no paths, everything."""
+
+    def __init__(self, selected: Iterable[bytes] = ()) -> None:
+        self.paths = [clean(path) for path in selected]
+
+    def includes(self, path: bytes) -> bool:
+        return not self.paths or any(is_within(path, selected) for selected in self.paths)
+
+    def leads_through(self, path: bytes) -> bool:
+        return any(is_within(selected, path) for selected in self.paths)

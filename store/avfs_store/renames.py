@@ -1,0 +1,85 @@
+"""Finding the deleted and added files that are really one file under a new name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+
+from avfs_store import lines, paths
+from avfs_store.diff import Change
+from avfs_store.entries import Entry
+from avfs_store.objects import Reader
+
+# Comparing contents is quadratic, so it is done only for changes of the size that people read.
+_MAX_PAIRS = 10_000
+_MAX_COMPARED_BYTES = 16 << 20
+_MIN_SIMILARITY = 0.5
+
+_Side = dict[bytes, Entry]
+
+
+def detect(reader: Reader, changes: list[Change]) -> list[Change]:
+    """The same changes, with each rename as one change in the place of its new path."""
+    gone = {path: old for path, old, new, _ in changes if old and not new and (old.is_file or old.is_symlink)}
+    come = {path: new for path, old, new, _ in changes if new and not old and (new.is_file or new.is_symlink)}
+    if not gone or not come:
+        return changes
+    old_entries = dict(gone)
+    moved = _pair_equal(gone, come, lambda _, entry: (entry.inode, _content(entry)))
+    moved |= _pair_equal(gone, come, lambda path, entry: entry.size and (paths.split(path)[1], _content(entry)))
+    moved |= _pair_equal(gone, come, lambda _, entry: entry.size and _content(entry))
+    moved |= _pair_equal(gone, come, lambda _, entry: entry.inode)
+    moved |= _pair_similar(reader, gone, come)
+    sources = set(moved.values())
+    return [
+        Change(change.path, old_entries[moved[change.path]], change.new, moved[change.path])
+        if change.new and change.path in moved
+        else change
+        for change in changes
+        if change.new or change.path not in sources
+    ]
+
+
+def _content(entry: Entry) -> Hashable:
+    return entry.content, entry.size, entry.used, entry.target
+
+
+def _pair_equal(gone: _Side, come: _Side, key: Callable[[bytes, Entry], Hashable]) -> dict[bytes, bytes]:
+    """New path to old path, for entries with equal and true keys. Paired ones are taken out of both sides."""
+    candidates = defaultdict(list)
+    for path, entry in reversed(gone.items()):
+        if found := key(path, entry):
+            candidates[found].append(path)
+    moved = {}
+    for path, entry in list(come.items()):
+        if sources := candidates.get(key(path, entry)):
+            moved[path] = sources.pop()
+            del come[path], gone[moved[path]]
+    return moved
+
+
+def _pair_similar(reader: Reader, gone: _Side, come: _Side) -> dict[bytes, bytes]:
+    size = sum(entry.size for side in (gone, come) for entry in side.values())
+    if not 0 < len(gone) * len(come) <= _MAX_PAIRS or size > _MAX_COMPARED_BYTES:
+        return {}
+    old_texts, new_texts = (
+        {
+            path: Counter(text)
+            for path, entry in side.items()
+            if entry.is_file and (text := lines.text_of(reader, entry))
+        }
+        for side in (gone, come)
+    )
+    scores = [
+        (_shared_bytes(old, new) / max(gone[source].size, come[path].size), path, source)
+        for source, old in old_texts.items()
+        for path, new in new_texts.items()
+    ]
+    moved: dict[bytes, bytes] = {}
+    for score, path, source in sorted(scores, reverse=True):
+        if score >= _MIN_SIMILARITY and path not in moved and source in gone:
+            moved[path] = source
+            del gone[source]
+    return moved
+
+
+def _shared_bytes(old: Counter[bytes], new: Counter[bytes]) -> int:
+    return sum(len(line) * min(old[line], new[line]) for line in old.keys() & new.keys())

@@ -1,0 +1,65 @@
+"""A diff as people read it: with renames found, and with noisy folders folded into one counted line each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from avfs_store import diff, paths, renames
+from avfs_store.diff import Change
+from avfs_store.entries import Entry
+from avfs_store.ignores import GitIgnores, Patterns, is_opaque
+from avfs_store.objects import Reader
+from avfs_store.paths import Selection
+
+
+class Fold(NamedTuple):
+    path: bytes
+    added: int
+    modified: int
+    deleted: int
+
+
+def report(
+    reader: Reader,
+    old: Entry | None,
+    new: Entry,
+    selection: Selection | None = None,
+    exclude: Sequence[str] = (),
+    fold: Sequence[str] | None = None,
+) -> list[Change | Fold]:
+    """In order of path. With `fold`, folders of those names and git-ignored ones are counted, unless selected."""
+    excluded = Patterns(exclude) if exclude else None
+    ignores = None if fold is None else GitIgnores(reader, new)
+    folded: list[Change] = []
+
+    def is_excluded(change: Change) -> bool:
+        entry = change.new or change.old
+        return bool(excluded and entry and excluded.verdict(change.path, entry.is_folder))
+
+    def skip(change: Change) -> bool:
+        path, before, after, _ = change
+        if is_excluded(change):
+            return True
+        if ignores is None or any(side and not side.is_folder for side in (before, after)):
+            return False
+        if selection and selection.leads_through(path):
+            return False
+        if is_opaque(paths.split(path)[1], fold or ()) or ignores.ignores(path, is_folder=True):
+            folded.append(change)
+            return True
+        return False
+
+    found = diff.changes(reader, old, new, selection, skip=skip)
+    listed = [part for change in found for part in diff.as_listed(change) if change.path or old]
+    rows: list[Change | Fold] = [*renames.detect(reader, listed)]
+    for path, before, after, _ in folded:
+        if not excluded and not (before and after):
+            counts = [after.files if after else 0, 0, before.files if before else 0]
+            counts[0 if after else 2] = max(sum(counts), 1)
+        else:
+            counts = [0, 0, 0]
+            for change in diff.changes(reader, before, after, path=path, skip=is_excluded):
+                for part in diff.as_listed(change):
+                    counts[0 if part.old is None else 2 if part.new is None else 1] += 1
+        if any(counts):
+            rows.append(Fold(path, *counts))
+    return sorted(rows, key=lambda row: row.path) if folded else rows

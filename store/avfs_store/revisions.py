@@ -1,0 +1,114 @@
+"""Revisions: `WS` is a workspace's live state, and `WS@X` a commit in its history."""
+
+import re
+import time
+from datetime import UTC, datetime
+from itertools import islice
+
+from avfs_store import calls, commits, names, workspaces
+from avfs_store.errors import FailedPrecondition, InvalidArgument, NotFound, quoted
+from avfs_store.ids import Kind, ObjectId
+from avfs_store.objects import Reader
+from avfs_store.workspaces import Pointer, Workspace
+
+_BACK = re.compile(r"(.+?)~([0-9]{0,18})")
+_CALL = re.compile(r"(call|before):([0-9]{1,18})")
+_AGO = re.compile(r"(?:[0-9]{1,12}[smhdw])+")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_FORMS = "after '@' put head, head~2, a snapshot's name, 8 or more digits of a commit, call:7, before:7, a time or 10m"
+
+
+def parse(revision: str) -> tuple[str, str | None]:
+    """The workspace's name, and what follows the `@` if there is one."""
+    name, at, selector = revision.partition("@")
+    names.check_workspace_name(name)
+    if at and not 0 < len(selector) <= 128:
+        raise InvalidArgument(f"{quoted(revision)} is not a revision", _FORMS)
+    return name, selector if at else None
+
+
+def call_number(selector: str | None) -> int | None:
+    """The call that `call:7` names."""
+    match = _CALL.fullmatch(selector or "")
+    return int(match[2]) if match and match[1] == "call" else None
+
+
+def find_call(reader: Reader, workspace: Workspace, number: int) -> calls.Call:
+    with reader.db.read() as txn:
+        call = calls.get(txn, workspace.id, number)
+    if call is None:
+        raise NotFound(f"no call {number} in {workspace.name}", f"'avfs timeline {workspace.name}' lists its calls")
+    return call
+
+
+def resolve(reader: Reader, workspace: Workspace, selector: str) -> ObjectId:
+    """The commit that `selector` names. It is always one of the workspace's own history."""
+    with reader.db.read() as txn:
+        pointer = workspaces.pointer(txn, workspace)
+    back = _BACK.fullmatch(selector)
+    if back is None:
+        return _resolve(reader, workspace, pointer, selector)
+    history = commits.first_parents(reader, _resolve(reader, workspace, pointer, back[1]))
+    for commit_id, _ in islice(history, int(back[2] or 1), None):
+        return commit_id
+    raise NotFound(
+        f"{quoted(selector)} is before the first commit of {workspace.name}", f"see 'avfs log {workspace.name}'"
+    )
+
+
+def _resolve(reader: Reader, workspace: Workspace, pointer: Pointer, selector: str) -> ObjectId:
+    if selector == "head":
+        return pointer.head
+    if names.COMMIT_DIGITS.fullmatch(selector):
+        return _by_digits(reader, workspace, pointer, selector.lower())
+    if names.NAME.fullmatch(selector):
+        return _by_name(reader, workspace, pointer, selector)
+    if match := _CALL.fullmatch(selector):
+        call = find_call(reader, workspace, int(match[2]))
+        if match[1] == "call" and not call.after:
+            raise FailedPrecondition(
+                f"call {call.number} in {workspace.name} has not ended", f"end it, or use before:{call.number}"
+            )
+        return call.after if match[1] == "call" else call.before
+    moment = _moment(selector)
+    for commit_id, commit in commits.first_parents(reader, pointer.head):
+        if commit.time <= moment:
+            return commit_id
+    raise NotFound(f"{workspace.name} has no commit as old as {quoted(selector)}", f"see 'avfs log {workspace.name}'")
+
+
+def _by_digits(reader: Reader, workspace: Workspace, pointer: Pointer, digits: str) -> ObjectId:
+    found = [
+        commit_id
+        for commit_id in reader.starting_with(Kind.COMMIT, digits)
+        # A head only moves forward, so a workspace's own commits need no walk.
+        if commits.load(reader, commit_id).workspace_id == workspace.id
+        or commits.is_ancestor(reader, commit_id, pointer.head)
+    ]
+    if not found:
+        raise NotFound(f"no commit {digits} in {workspace.name}", f"see 'avfs log {workspace.name}'")
+    if len(found) > 1:
+        raise InvalidArgument(f"{len(found)} commits in {workspace.name} start with {digits}", "give more digits")
+    return found[0]
+
+
+def _by_name(reader: Reader, workspace: Workspace, pointer: Pointer, name: str) -> ObjectId:
+    found = names.NAMES.get(reader, pointer.names, name.encode())
+    if found is None:
+        known = ["head", *(item.name.decode() for item in islice(names.NAMES.items(reader, pointer.names), 5000))]
+        hint = names.suggestion(name.lower() if name.lower() == "head" else name, known)
+        raise NotFound(f"no snapshot '{name}' in {workspace.name}", hint or f"see 'avfs log {workspace.name}'")
+    return found.commit
+
+
+def _moment(selector: str) -> int:
+    """In nanoseconds. A time with no offset is local to this process."""
+    if _AGO.fullmatch(selector):
+        seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(r"([0-9]+)(.)", selector))
+        return time.time_ns() - seconds * 10**9
+    try:
+        since = datetime.fromisoformat(selector.upper()).astimezone(UTC) - datetime.fromtimestamp(0, UTC)
+    except (ValueError, OverflowError):
+        raise InvalidArgument(f"{quoted(selector)} is not a revision", _FORMS) from None
+    # Rounded up within its microsecond, so that a commit's own printed time finds it.
+    return (since.days * 86400 + since.seconds) * 10**9 + since.microseconds * 1000 + 999

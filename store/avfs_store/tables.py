@@ -1,0 +1,28 @@
+"""Every table in the store, with its keys and values. Numbers in keys are 8 bytes, big-endian."""
+
+import enum
+
+
+class Table(enum.StrEnum):
+    META = "meta"  # a word -> the format version, or a counter
+    OBJECTS = "objects"  # object id -> objects.LOCATION
+    BLOCKS = "blocks"  # block number -> stored objects, end to end
+    LEASES = "leases"  # holder, lease, number -> the objects that it keeps
+    WORKSPACE_NAMES = "workspace_names"  # name -> workspace id
+    WORKSPACES = "workspaces"  # workspace id -> workspaces.Workspace
+    POINTERS = "pointers"  # workspace id -> workspaces.Pointer
+    CALLS = "calls"  # workspace id, call number -> calls.Call
+    PENDING_CALLS = "pending_calls"  # workspace id, call number -> calls.Watch
+    EXTERNAL_IDS = "external_ids"  # workspace id, external id -> call number
+    EVENTS = "events"  # number of the last event in the record -> events.Batch, compressed
+    WORKSPACE_EVENTS = "workspace_events"  # workspace id, that number -> nothing
+    REQUESTS = "requests"  # request id -> requests.Receipt
+
+
+def number_key(number: int) -> bytes:
+    return number.to_bytes(8, "big")
+
+
+def key_number(key: bytes) -> int:
+    """The number that a key ends with."""
+    return int.from_bytes(key[-8:], "big")

@@ -1,0 +1,129 @@
+"""Folders: finding, listing and changing the entries of a tree."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from stat import S_IFDIR
+
+from msgspec.structs import replace
+
+from avfs_store import paths
+from avfs_store.entries import KIND_BITS, Entry
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.ids import Kind
+from avfs_store.objects import Reader
+from avfs_store.pages import Page, Paged
+from avfs_store.writer import Writer
+
+TREE = Paged(Kind.TREE, Page[bytes, Entry], key="name", bits=5)
+
+_MAX_SYMLINKS = 40
+
+
+def child(reader: Reader, folder: Entry, name: bytes) -> Entry | None:
+    return TREE.get(reader, folder.content, name) if folder.is_folder else None
+
+
+def children(reader: Reader, folder: Entry) -> Iterator[Entry]:
+    return TREE.items(reader, folder.content)
+
+
+def find(reader: Reader, root: Entry, path: bytes) -> Entry | None:
+    """The entry at a clean path. Symlinks are not followed."""
+    entry: Entry | None = root
+    for name in paths.names(path):
+        if entry is None:
+            break
+        entry = child(reader, entry, name)
+    return entry
+
+
+def follow(reader: Reader, root: Entry, path: bytes, *, last: bool = True) -> tuple[bytes, Entry | None]:
+    """Where a clean path leads through symlinks, and what is there. A link that leaves the workspace is an error."""
+    trail: list[tuple[bytes, Entry | None]] = [(b"", root)]
+    ahead = paths.names(path)[::-1]
+    followed = 0
+    while ahead:
+        name = ahead.pop()
+        if name in (b"", b"."):
+            continue
+        if name == b"..":
+            trail.pop()
+        else:
+            folder = trail[-1][1]
+            entry = folder and child(reader, folder, name)
+            if entry is None or not entry.is_symlink or not (ahead or last):
+                trail.append((name, entry))
+                continue
+            followed += 1
+            if followed > _MAX_SYMLINKS:
+                raise InvalidArgument(f"the path {quoted(path)} has a loop of symlinks")
+            if entry.target.startswith(b"/"):
+                trail.clear()
+            ahead += entry.target.split(b"/")[::-1]
+        if not trail:
+            raise InvalidArgument(f"the path {quoted(path)} follows a symlink that leads outside the workspace")
+    return paths.clean(b"/".join(name for name, _ in trail)), trail[-1][1]
+
+
+def walk(
+    reader: Reader, folder: Entry, path: bytes = b"", only: Callable[[Entry], bool] | None = None
+) -> Iterator[tuple[bytes, Entry]]:
+    """Everything below a folder, parents first. What `only` rejects is neither given nor entered."""
+    stack = [(path, children(reader, folder))]
+    while stack:
+        parent, entries = stack[-1]
+        entry = next(entries, None)
+        if entry is None:
+            stack.pop()
+        elif only is None or only(entry):
+            path = paths.join(parent, entry.name)
+            yield path, entry
+            if entry.is_folder:
+                stack.append((path, children(reader, entry)))
+
+
+def totals(entries: Iterable[Entry | None]) -> tuple[int, int, int, int, int]:
+    """What these entries add to their folder's size, links, used, files and linked."""
+    size = folders = used = files = linked = 0
+    for entry in entries:
+        if entry is None:
+            continue
+        size += 1
+        used += entry.used
+        if entry.mode & KIND_BITS == S_IFDIR:
+            folders += 1
+            files += entry.files
+            linked += entry.linked
+        else:
+            files += 1
+            linked += entry.links > 1
+    return size, folders, used, files, linked
+
+
+def update(writer: Writer, folder: Entry, changes: Mapping[bytes, Entry | None]) -> Entry:
+    """The folder with entries set or removed, and its totals kept right."""
+    if not changes:
+        return folder
+    content, replaced = TREE.update(writer, folder.content, changes)
+    gained, lost = totals(changes.values()), totals(replaced)
+    return replace(
+        folder,
+        content=content,
+        size=folder.size + gained[0] - lost[0],
+        links=folder.links + gained[1] - lost[1],
+        used=folder.used + gained[2] - lost[2],
+        files=folder.files + gained[3] - lost[3],
+        linked=folder.linked + gained[4] - lost[4],
+    )
+
+
+def with_children_of(folder: Entry, other: Entry) -> Entry:
+    """`folder`'s own name and metadata, around what `other` holds."""
+    return replace(
+        folder,
+        content=other.content,
+        size=other.size,
+        links=other.links,
+        used=other.used,
+        files=other.files,
+        linked=other.linked,
+    )

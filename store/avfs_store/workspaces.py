@@ -1,0 +1,95 @@
+"""Workspace records: the settings, which the daemon changes, and the pointer, which only the owner moves."""
+
+import msgspec
+
+from avfs_store import calls, leases, names
+from avfs_store.commits import State
+from avfs_store.database import Records, Txn
+from avfs_store.errors import AlreadyExists, Damaged, NotFound
+from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
+from avfs_store.tables import Table
+
+DEFAULT_OPAQUE = (
+    *(".git", ".hg", "node_modules", ".venv", "venv", "__pycache__", ".cache"),
+    *(".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".gradle", ".next", ".turbo"),
+)
+
+
+class Workspace(msgspec.Struct, frozen=True):
+    id: WorkspaceId
+    name: str
+    created: int
+    labels: dict[str, str] = {}
+    xattrs: bool = False
+    opaque: tuple[str, ...] = DEFAULT_OPAQUE  # patterns for folder names
+    mount_path: bytes = b""  # where it is to be mounted, also after a restart; empty if it is not
+    source: bytes = b""  # the folder that it, or an ancestor, was imported from
+    known_paths: tuple[bytes, ...] = ()  # its source and mount paths, and its ancestors'
+    forked_from: str = ""
+    fork_point: ObjectId = NOTHING
+
+
+class Pointer(msgspec.Struct, frozen=True):
+    head: ObjectId
+    state: State  # the live state as last saved
+    names: ObjectId = NOTHING
+    calls: int = 0  # the number of the last call
+    epoch: int = 0  # rises with each write, so that an owner notices any other
+
+
+WORKSPACES = Records(Table.WORKSPACES, Workspace)
+POINTERS = Records(Table.POINTERS, Pointer)
+
+
+def named(txn: Txn, name: str) -> Workspace:
+    names.check_workspace_name(name)
+    workspace_id = txn.get(Table.WORKSPACE_NAMES, name.encode())
+    if workspace_id is None:
+        known = [key.decode() for key, _ in txn.scan(Table.WORKSPACE_NAMES)]
+        raise NotFound(f"no workspace '{name}'", names.suggestion(name, known) or "'avfs list' shows them all")
+    return by_id(txn, WorkspaceId(workspace_id))
+
+
+def by_id(txn: Txn, workspace_id: WorkspaceId) -> Workspace:
+    workspace = WORKSPACES.get(txn, workspace_id)
+    if workspace is None:
+        raise NotFound("the workspace has been deleted")
+    return workspace
+
+
+def every(txn: Txn) -> list[Workspace]:
+    return sorted((workspace for _, workspace in WORKSPACES.scan(txn)), key=lambda workspace: workspace.name)
+
+
+def pointer(txn: Txn, workspace: Workspace) -> Pointer:
+    found = POINTERS.get(txn, workspace.id)
+    if found is None:
+        by_id(txn, workspace.id)
+        raise Damaged(f"workspace '{workspace.name}' has lost its pointer")
+    return found
+
+
+def check_free(txn: Txn, name: str) -> None:
+    names.check_workspace_name(name)
+    if txn.get(Table.WORKSPACE_NAMES, name.encode()) is not None:
+        raise AlreadyExists(f"workspace '{name}' already exists", f"choose another name, or run 'avfs delete {name}'")
+
+
+def add(txn: Txn, workspace: Workspace, start: Pointer) -> None:
+    check_free(txn, workspace.name)
+    txn.put(Table.WORKSPACE_NAMES, workspace.name.encode(), workspace.id)
+    WORKSPACES.put(txn, workspace.id, workspace)
+    set_pointer(txn, workspace, start)
+
+
+def set_pointer(txn: Txn, workspace: Workspace, new: Pointer) -> None:
+    POINTERS.put(txn, workspace.id, new)
+
+
+def remove(txn: Txn, workspace: Workspace) -> None:
+    """Its objects stay for its forks, and its events stay in the log."""
+    txn.delete(Table.WORKSPACE_NAMES, workspace.name.encode())
+    txn.delete(Table.WORKSPACES, workspace.id)
+    txn.delete(Table.POINTERS, workspace.id)
+    calls.remove_all(txn, workspace.id)
+    leases.drop_all(txn, workspace.id)

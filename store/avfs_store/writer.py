@@ -1,0 +1,131 @@
+"""Writing objects, in batches. Callers put children before parents, so whatever is present is complete."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import msgspec
+
+from avfs_store import codec
+from avfs_store.database import Txn
+from avfs_store.errors import Error, InvalidArgument
+from avfs_store.ids import Kind, ObjectId, identify
+from avfs_store.leases import Lease
+from avfs_store.objects import LOCATION, Reader
+from avfs_store.tables import Table, key_number, number_key
+
+# A write transaction holds its pages in memory, and keeps every other writer waiting.
+_BATCH_BYTES = 16 << 20
+_BATCH_OBJECTS = 8192
+_BLOCK_BYTES = 128 << 10
+
+
+class Writer(Reader):
+    """Collects objects until `commit`, and reads them back meanwhile. Batches that go early are held by a lease."""
+
+    def __init__(self, reader: Reader, holder: bytes) -> None:
+        super().__init__(reader.db, sharing=reader)
+        self._holder = holder
+        self._lease = Lease(holder)
+        self._pending: dict[ObjectId, tuple[Kind, bytes | memoryview]] = {}
+        self._pending_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lease:
+            # The holder's next process drops the lease if this fails.
+            with suppress(Error), self.db.write() as txn:
+                self._lease.drop(txn)
+
+    def load(self, kind: Kind, object_id: ObjectId) -> bytes:
+        pending = self._pending.get(object_id)
+        return super().load(kind, object_id) if pending is None else bytes(pending[1])
+
+    def put(self, kind: Kind, data: bytes | memoryview) -> ObjectId:
+        """`data` must not change until it has been written."""
+        object_id = identify(kind, data)
+        if object_id not in self._pending:
+            if self._pending_bytes >= _BATCH_BYTES or len(self._pending) >= _BATCH_OBJECTS:
+                self.flush()
+            self._pending[object_id] = (kind, data)
+            self._pending_bytes += len(data)
+        return object_id
+
+    def put_record(self, kind: Kind, record: msgspec.Struct) -> ObjectId:
+        data = msgspec.msgpack.encode(record)
+        if len(data) > codec.MAX_OBJECT_SIZE:
+            raise InvalidArgument(f"a {kind.name.lower()} of {len(data)} bytes is too large to store")
+        object_id = self.put(kind, data)
+        self._records.put(object_id, record, len(data))
+        return object_id
+
+    def flush(self) -> None:
+        """Write what has been put so far. It stays until this writer commits or its block ends."""
+        with self._batch() as txn:
+            self._lease.keep(txn, [(kind, object_id) for object_id, (kind, _) in self._pending.items()])
+
+    @contextmanager
+    def commit(self) -> Iterator[Txn]:
+        """The commit point: the block must make what it wants to keep reachable from a root."""
+        with self._batch() as txn:
+            self._lease.drop(txn)
+            yield txn
+        self._lease = Lease(self._holder)
+
+    @contextmanager
+    def _batch(self) -> Iterator[Txn]:
+        # Compress before taking the write lock, and only what the store lacks.
+        with self.db.read() as txn:
+            seen = txn.raw.id()
+            values = self._absent(txn, {})
+        with self.db.write() as txn:
+            if txn.raw.id() != seen + 1:
+                values = self._absent(txn, values)
+            pack(txn, values)
+            yield txn
+        self._pending = {}
+        self._pending_bytes = 0
+
+    def _absent(self, txn: Txn, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
+        """The stored form of each pending object that the store lacks."""
+        if not self._pending:
+            return {}
+        present = dict(txn.cursor(Table.OBJECTS).getmulti(list(self._pending)))
+        return {
+            object_id: encoded.get(object_id) or codec.encode(kind, data)
+            for object_id, (kind, data) in self._pending.items()
+            if object_id not in present
+        }
+
+
+def pack(txn: Txn, values: dict[ObjectId, bytes]) -> None:
+    """Store encoded objects in new blocks, and point their ids there."""
+    if not values:
+        return
+    blocks = txn.cursor(Table.BLOCKS)
+    number = key_number(blocks.key()) if blocks.last() else 0
+    locations = []
+    for block in _blocks(values):
+        number += 1
+        key, offset = number_key(number), 0
+        for object_id, value in block.items():
+            locations.append((object_id, LOCATION.pack(value[0], key, offset, len(value))))
+            offset += len(value)
+        blocks.put(key, b"".join(block.values()), append=True)
+    txn.cursor(Table.OBJECTS).putmulti(locations)
+
+
+def _blocks(values: dict[ObjectId, bytes]) -> Iterator[dict[ObjectId, bytes]]:
+    block: dict[ObjectId, bytes] = {}
+    size = 0
+    # Sorting keeps trees apart from chunks, so that walking folders reads few blocks.
+    for object_id, value in sorted(values.items(), key=lambda item: item[1][0]):
+        block[object_id] = value
+        size += len(value)
+        if size >= _BLOCK_BYTES:
+            yield block
+            block, size = {}, 0
+    if block:
+        yield block
