@@ -1,0 +1,38 @@
+"""Where a user's daemon keeps its files. Every command imports this, so it imports little."""
+
+import os
+
+MAX_SOCKET_PATH = 107
+
+
+class Home:
+    """All under one folder if that is given or `AVFS_HOME` is set, and in the XDG folders otherwise."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        folder = folder or os.environ.get("AVFS_HOME")
+        self.folder = os.path.realpath(os.path.expanduser(folder)) if folder else None
+        data = self.folder or _xdg("XDG_DATA_HOME", ".local/share")
+        self.store = os.path.join(data, "store")
+        self.mounts = os.path.join(data, "mounts")
+        # Beside the store and not in XDG_RUNTIME_DIR, which a login shell has and cron lacks: they need one daemon.
+        self.run = os.path.join(data, "run")
+        self.socket = os.path.join(self.run, "avfs.sock")
+        self.lock = os.path.join(self.run, "daemon.lock")
+        """The running daemon holds a flock on it, and has written its pid there."""
+        self.log = os.path.join(self.folder or _xdg("XDG_STATE_HOME", ".local/state"), "daemon.log")
+        self.config = os.path.join(self.folder or _xdg("XDG_CONFIG_HOME", ".config"), "config.toml")
+
+    def socket_problem(self) -> tuple[str, str] | None:
+        """Why the socket cannot be made, and the cure."""
+        length = len(os.fsencode(self.socket))
+        if length <= MAX_SOCKET_PATH:
+            return None
+        return (
+            f"the socket path {self.socket} is {length} bytes long, and Linux allows {MAX_SOCKET_PATH}",
+            "set AVFS_HOME to a shorter folder",
+        )
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    return os.path.realpath(os.path.join(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}"), "avfs"))
