@@ -1,0 +1,1 @@
+"""The avfs daemon: live workspaces, their mounts, and the gRPC API."""

@@ -1,0 +1,1 @@
+"""The FUSE adapter, and the worker process that serves one mount."""

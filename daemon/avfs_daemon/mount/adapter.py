@@ -1,0 +1,296 @@
+"""FUSE requests, translated into calls on the workspace layer. Nothing is decided here."""
+
+import errno
+import itertools
+import logging
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from stat import S_IFLNK, S_IFREG
+from typing import Any
+
+import pyfuse3
+from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
+
+from avfs_daemon.workspace.descriptors import Descriptors
+from avfs_daemon.workspace.filesystem import Filesystem, Listing, failure
+from avfs_daemon.workspace.nodes import Folder, Node
+from avfs_daemon.workspace.owner import Owner
+from avfs_daemon.workspace.saver import Saver
+from avfs_store.entries import KIND_BITS, storable_time
+from avfs_store.errors import Error, NoSpace, quoted
+from avfs_store.paths import NAME_MAX
+
+log = logging.getLogger(__name__)
+
+CACHE_SECONDS = 86_400.0
+"""The kernel may keep all that it is told, because every change behind its back is invalidated exactly."""
+
+_BLOCK_SIZE = 128 << 10  # programs size their reads and writes by it, and each of those is a request
+
+_Handler = Callable[..., Coroutine[Any, Any, Any]]
+
+
+def _handler(method: Callable[..., Any]) -> _Handler:
+    """Runs `method` under the tree's lock. Any exception but FUSEError would end the request loop."""
+
+    async def handle(self: "Adapter", *arguments: Any) -> Any:
+        try:
+            with self.lock:
+                return method(self, *arguments)
+        except Exception as error:
+            raise self.to_errno(error, method.__name__, arguments[0]) from None
+
+    return handle
+
+
+def _unlocked_handler(method: Callable[..., Any]) -> _Handler:
+    """For the requests that may wait for a save, which needs the tree's lock."""
+
+    async def handle(self: "Adapter", *arguments: Any) -> Any:
+        try:
+            return method(self, *arguments)
+        except Exception as error:
+            raise self.to_errno(error, method.__name__, arguments[0]) from None
+
+    return handle
+
+
+class Adapter(pyfuse3.Operations):
+    """`flush` is left to the base class, whose ENOSYS stops the kernel from sending it."""
+
+    supports_dot_lookup = False
+    # With it the kernel would trust its own idea of a file's size over a restore's.
+    enable_writeback_cache = False
+
+    def __init__(self, owner: Owner) -> None:
+        super().__init__()
+        self._owner = owner
+        self._tree = owner.tree
+        self.lock = owner.tree.lock
+        self._fs = Filesystem(owner.tree)
+        self.descriptors = Descriptors(owner.tree)
+        self._saver = Saver(owner)
+        self._listings: dict[int, Listing] = {}
+        self._listing_numbers = itertools.count(1)
+        self.absent = EntryAttributes()
+        """The answer for a name that does not exist. It is not cached until a probe has shown that to be safe."""
+        self.absent.entry_timeout = 0
+        self.absent_lookups = 0
+        # pyfuse3 copies a reply before the next request, so one object serves for all.
+        self._attributes = EntryAttributes()
+        self._attributes.entry_timeout = self._attributes.attr_timeout = CACHE_SECONDS
+        self._attributes.st_blksize = _BLOCK_SIZE
+        self._opened: Any = FileInfo(keep_cache=True)
+
+    def to_errno(self, error: Exception, request: str, subject: object) -> FUSEError:
+        if isinstance(error, OSError) and error.errno:
+            return FUSEError(error.errno)
+        if isinstance(error, NoSpace):
+            return FUSEError(errno.ENOSPC)
+        where = f"{request} of {self._describe(request, subject)} in {self._owner.workspace.name}"
+        if isinstance(error, Error):
+            log.error("%s failed: %s", where, error.message)
+        else:
+            log.error("%s failed", where, exc_info=error)
+        return FUSEError(errno.EIO)
+
+    def _describe(self, request: str, subject: Any) -> str:
+        with self.lock:
+            try:
+                if request in ("read", "write", "fsync"):
+                    node: Node = self.descriptors.file(subject)
+                else:
+                    node = self._listings[subject].folder if request == "readdir" else self._tree.known[subject]
+            except (KeyError, TypeError):
+                return "an unknown file"
+            return quoted(node.path() or b".")
+
+    def _stat(self, node: Node) -> EntryAttributes:
+        reply: Any = self._attributes
+        reply.st_ino = node.number
+        reply.st_mode = node.mode
+        reply.st_nlink = node.links
+        reply.st_uid = node.uid
+        reply.st_gid = node.gid
+        if isinstance(node, Folder):
+            reply.st_size, reply.st_blocks = 4096, 8
+        else:
+            reply.st_size, reply.st_blocks = node.size, (node.used + 511) >> 9
+        reply.st_atime_ns = node.atime
+        reply.st_mtime_ns = node.mtime
+        reply.st_ctime_ns = node.ctime
+        return self._attributes
+
+    def _entry(self, node: Node) -> EntryAttributes:
+        self._tree.expose(node)
+        return self._stat(node)
+
+    def _open(self, node: Node, flags: int) -> Any:
+        self._opened.fh = self.descriptors.open(node, flags)
+        return self._opened
+
+    @_handler
+    def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        node = self._fs.lookup(self._fs.folder(parent), name)
+        if node is None:
+            self.absent_lookups += 1
+            return self.absent
+        return self._entry(node)
+
+    async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
+        # There is no reply to carry an errno, and pyfuse3 does not catch even FUSEError here.
+        try:
+            with self.lock:
+                for number, count in inode_list:
+                    self._tree.forget(number, count)
+        except Exception as error:
+            self.to_errno(error, "forget", None)
+
+    @_handler
+    def getattr(self, number: int, ctx: RequestContext) -> EntryAttributes:
+        return self._stat(self._tree.known[number])
+
+    @_handler
+    def setattr(
+        self, number: int, new: EntryAttributes, fields: SetattrFields, handle: int | None, ctx: RequestContext
+    ) -> EntryAttributes:
+        node = self._fs.node(number)
+        self._fs.will_set_attributes(node)
+        if fields.update_size:
+            self.descriptors.truncate(node, new.st_size)
+        if fields.update_mode:
+            node.mode = node.mode & KIND_BITS | new.st_mode & 0o7777
+        if fields.update_uid:
+            node.uid = new.st_uid
+        if fields.update_gid:
+            node.gid = new.st_gid
+        if fields.update_atime:
+            node.atime = storable_time(new.st_atime_ns)
+        if fields.update_mtime:
+            node.mtime = storable_time(new.st_mtime_ns)
+        return self._stat(node)
+
+    @_handler
+    def readlink(self, number: int, ctx: RequestContext) -> bytes:
+        return self._tree.known[number].entry.target
+
+    @_handler
+    def mknod(self, parent: int, name: bytes, mode: int, device: int, ctx: RequestContext) -> EntryAttributes:
+        return self._entry(self._fs.make(self._fs.folder(parent), name, mode, ctx.uid, ctx.gid))
+
+    @_handler
+    def mkdir(self, parent: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
+        return self._entry(self._fs.make(self._fs.folder(parent), name, mode, ctx.uid, ctx.gid))
+
+    @_handler
+    def symlink(self, parent: int, name: bytes, target: bytes, ctx: RequestContext) -> EntryAttributes:
+        return self._entry(self._fs.make(self._fs.folder(parent), name, S_IFLNK | 0o777, ctx.uid, ctx.gid, target))
+
+    @_handler
+    def create(
+        self, parent: int, name: bytes, mode: int, flags: int, ctx: RequestContext
+    ) -> tuple[FileInfo, EntryAttributes]:
+        try:
+            node = self._fs.make(self._fs.folder(parent), name, S_IFREG | mode & 0o7777, ctx.uid, ctx.gid)
+        except FileExistsError:
+            # The API has just made it, and the kernel has yet to hear. ESTALE makes it look again.
+            raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
+        return self._open(node, flags), self._entry(node)
+
+    @_handler
+    def link(self, number: int, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+        node = self._fs.node(number)
+        self._fs.link(node, self._fs.folder(parent), name)
+        return self._entry(node)
+
+    @_handler
+    def unlink(self, parent: int, name: bytes, ctx: RequestContext) -> None:
+        self._fs.remove(self._fs.folder(parent), name, is_folder=False)
+
+    @_handler
+    def rmdir(self, parent: int, name: bytes, ctx: RequestContext) -> None:
+        self._fs.remove(self._fs.folder(parent), name, is_folder=True)
+
+    @_handler
+    def rename(
+        self, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int, ctx: RequestContext
+    ) -> None:
+        self._fs.rename(self._fs.folder(parent), name, self._fs.folder(new_parent), new_name, flags)
+
+    @_handler
+    def open(self, number: int, flags: int, ctx: RequestContext) -> Any:
+        return self._open(self._fs.node(number), flags)
+
+    @_handler
+    def read(self, handle: int, offset: int, length: int) -> bytes:
+        return self.descriptors.read(handle, offset, length)
+
+    @_unlocked_handler
+    def write(self, handle: int, offset: int, data: bytes) -> int:
+        self._saver.make_room()
+        with self.lock:
+            self.descriptors.write(handle, offset, data)
+        return len(data)
+
+    @_handler
+    def release(self, handle: int) -> None:
+        self.descriptors.close(handle)
+
+    @_unlocked_handler
+    def fsync(self, handle: int, data_only: bool) -> None:
+        self._owner.save()
+
+    fsyncdir = fsync
+
+    @_handler
+    def opendir(self, number: int, ctx: RequestContext) -> int:
+        handle = next(self._listing_numbers)
+        self._listings[handle] = Listing(self._tree, self._fs.folder(number))
+        return handle
+
+    @_handler
+    def readdir(self, handle: int, position: int, token: ReaddirToken) -> None:
+        for following, name, node in self._listings[handle].read(position):
+            # The kernel takes a reference for each entry that fits, but none for `.` and `..`.
+            counted = following > 2
+            if not pyfuse3.readdir_reply(token, name, self._entry(node) if counted else self._stat(node), following):
+                if counted:
+                    self._tree.forget(node.number, 1)
+                return
+
+    @_handler
+    def releasedir(self, handle: int) -> None:
+        del self._listings[handle]
+
+    @_handler
+    def statfs(self, ctx: RequestContext) -> StatvfsData:
+        disk = os.statvfs(self._tree.reader.db.path)
+        reply = StatvfsData()
+        reply.f_bsize = reply.f_frsize = disk.f_frsize
+        reply.f_blocks = disk.f_blocks
+        reply.f_bfree = reply.f_bavail = disk.f_bavail
+        # Nothing limits the number of files but space.
+        reply.f_ffree = reply.f_favail = disk.f_bavail
+        reply.f_files = disk.f_bavail + self._tree.root.entry.files
+        reply.f_namemax = NAME_MAX
+        return reply
+
+
+class XattrAdapter(Adapter):
+    """Apart, because a filesystem that answers `getxattr` is asked before every write."""
+
+    @_handler
+    def getxattr(self, number: int, name: bytes, ctx: RequestContext) -> bytes:
+        return self._fs.get_xattr(self._tree.known[number], name)
+
+    @_handler
+    def listxattr(self, number: int, ctx: RequestContext) -> list[bytes]:
+        return [name for name, _ in self._tree.known[number].xattrs]
+
+    @_handler
+    def setxattr(self, number: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
+        self._fs.set_xattr(self._fs.node(number), name, value)
+
+    @_handler
+    def removexattr(self, number: int, name: bytes, ctx: RequestContext) -> None:
+        self._fs.set_xattr(self._fs.node(number), name, None)

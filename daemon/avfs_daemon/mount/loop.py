@@ -1,0 +1,60 @@
+"""The request loop. All that depends on pyfuse3's inner workings is here, and pyproject.toml pins its version.
+
+pyfuse3's own way to wait for a request, through a trio lock and trio's scheduler, costs more than most requests. It
+reaches trio through the module attribute `pyfuse3.trio`, so this puts a stand-in there that waits with a plain poll.
+"""
+
+import os
+import select
+from types import SimpleNamespace
+
+import pyfuse3
+import trio
+
+
+class _NoLock:
+    """There is one task, so there is nothing to keep apart."""
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        pass
+
+
+class _Wait:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._descriptor = -1
+
+    async def readable(self, descriptor: int) -> None:
+        if descriptor != self._descriptor:
+            self._descriptor = descriptor
+            # The kernel withdraws the request of a killed client, also between poll and read. A blocking read would
+            # then hold the GIL until the next request, and stop the saver and the control thread with it.
+            os.set_blocking(descriptor, False)
+            self._poll.register(descriptor, select.POLLIN)
+        self._poll.poll()
+
+
+def serve() -> None:
+    """Answer requests on this thread until the filesystem is unmounted."""
+    lowlevel = SimpleNamespace(
+        wait_readable=_Wait().readable,
+        current_task=trio.lowlevel.current_task,
+        current_trio_token=trio.lowlevel.current_trio_token,
+    )
+    vars(pyfuse3)["trio"] = SimpleNamespace(
+        Lock=_NoLock, lowlevel=lowlevel, open_nursery=trio.open_nursery, ClosedResourceError=trio.ClosedResourceError
+    )
+    trio.run(_serve)
+
+
+async def _serve() -> None:
+    withdrawn = True
+    while withdrawn:
+        withdrawn = False
+        try:
+            await pyfuse3.main(1, 1)
+        except* BlockingIOError:
+            withdrawn = True

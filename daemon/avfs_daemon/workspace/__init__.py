@@ -1,0 +1,1 @@
+"""The live state of a workspace, with POSIX rules and no FUSE."""

@@ -1,0 +1,202 @@
+"""POSIX rules for names and attributes. The kernel checks permissions; a failure here is an OSError."""
+
+import errno
+import os
+from collections.abc import Iterator
+from stat import S_IFBLK, S_IFCHR, S_IFDIR, S_ISGID
+from time import time_ns
+
+from avfs_daemon.workspace.nodes import Folder, Node, node_for
+from avfs_daemon.workspace.tree import LiveTree
+from avfs_store import trees
+from avfs_store.entries import KIND_BITS, MAX_XATTR_BYTES, Entry
+from avfs_store.ids import NOTHING
+from avfs_store.paths import NAME_MAX
+
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+_MAX_LINKS = 65_000
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+class Listing:
+    """An open folder. Names are fixed when reading starts, so each is seen once whatever is deleted meanwhile."""
+
+    def __init__(self, tree: LiveTree, folder: Folder) -> None:
+        self._tree = tree
+        self.folder = folder
+        self._content = NOTHING
+        self._saved: dict[bytes, Entry] = {}
+        self._names: list[bytes] | None = None
+
+    def read(self, position: int) -> Iterator[tuple[int, bytes, Node]]:
+        """Each entry from `position` on, with the position that follows it."""
+        tree, folder = self._tree, self.folder
+        if position == 0 or self._names is None:
+            self._content = folder.entry.content
+            self._saved = {entry.name: entry for entry in trees.children(tree.reader, folder.entry)}
+            self._names = [b".", b"..", *self._saved, *(name for name in folder.children if name not in self._saved)]
+        unchanged = self._content == folder.entry.content
+        names, children = self._names, folder.children
+        for index in range(position, len(names)):
+            name = names[index]
+            node: Node | None
+            if index < 2:
+                node = folder.names[0][0] if index and folder.names else folder
+            elif name in children:
+                node = children[name]
+            elif unchanged and name in self._saved:
+                node = tree.load(folder, self._saved[name])
+            else:
+                node = tree.child(folder, name)
+            if node is not None:
+                yield index + 1, name, node
+
+
+class Filesystem:
+    """Every method needs the tree's lock to be held."""
+
+    def __init__(self, tree: LiveTree) -> None:
+        self.tree = tree
+
+    def folder(self, number: int) -> Folder:
+        node = self.tree.known[number]
+        if not isinstance(node, Folder):
+            raise failure(errno.ENOTDIR)
+        return node
+
+    def node(self, number: int) -> Node:
+        """The node that a path led to, for opening or changing."""
+        node = self.tree.known[number]
+        if node.replaced and not node.opens:
+            # The kernel's name for it is about to be invalidated. ESTALE makes it look the path up again.
+            raise failure(errno.ESTALE)
+        return node
+
+    def lookup(self, folder: Folder, name: bytes) -> Node | None:
+        if len(name) > NAME_MAX:
+            raise failure(errno.ENAMETOOLONG)
+        return self.tree.child(folder, name)
+
+    def _existing(self, folder: Folder, name: bytes) -> Node:
+        node = self.lookup(folder, name)
+        if node is None:
+            raise failure(errno.ENOENT)
+        return node
+
+    def _check_free(self, folder: Folder, name: bytes) -> None:
+        if not folder.links:
+            raise failure(errno.ENOENT)
+        if self.lookup(folder, name) is not None:
+            raise failure(errno.EEXIST)
+
+    def make(self, folder: Folder, name: bytes, mode: int, uid: int, gid: int, target: bytes = b"") -> Node:
+        kind = mode & KIND_BITS
+        if kind in (S_IFCHR, S_IFBLK):
+            raise failure(errno.EPERM)
+        self._check_free(folder, name)
+        if folder.mode & S_ISGID:
+            gid = folder.gid
+            mode |= S_ISGID if kind == S_IFDIR else 0
+        tree, now = self.tree, time_ns()
+        links = 2 if kind == S_IFDIR else 1
+        node = node_for(Entry(name, mode, next(tree.inodes), now, now, links, len(target), target=target), tree.owner)
+        node.uid, node.gid = uid, gid
+        tree.attach(folder, name, node, now)
+        return node
+
+    def link(self, node: Node, folder: Folder, name: bytes) -> None:
+        if isinstance(node, Folder):
+            raise failure(errno.EPERM)
+        if not 0 < node.links < _MAX_LINKS:
+            raise failure(errno.EMLINK if node.links else errno.ENOENT)
+        self._check_free(folder, name)
+        self.tree.will_change(node)
+        self.tree.linked[node.entry.inode] = node
+        node.links += 1
+        self.tree.attach(folder, name, node, time_ns())
+
+    def remove(self, folder: Folder, name: bytes, *, is_folder: bool) -> None:
+        node = self._existing(folder, name)
+        _check_removable(node, is_folder)
+        self.tree.will_change(node)
+        self._unlink(folder, name, node, time_ns())
+
+    def _unlink(self, folder: Folder, name: bytes, node: Node, now: int) -> None:
+        self.tree.detach(folder, name, node, now)
+        if node.names:
+            node.links -= 1
+        else:
+            self.tree.orphan(node)
+
+    def rename(self, folder: Folder, name: bytes, new_folder: Folder, new_name: bytes, flags: int = 0) -> None:
+        if flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE):
+            raise failure(errno.EINVAL)
+        node, other = self._existing(folder, name), self.lookup(new_folder, new_name)
+        if not new_folder.links or (other is None and flags == RENAME_EXCHANGE):
+            raise failure(errno.ENOENT)
+        if other is not None and flags == RENAME_NOREPLACE:
+            raise failure(errno.EEXIST)
+        if other is node:
+            return
+        _check_not_above(node, new_folder)
+        tree, now = self.tree, time_ns()
+        tree.will_change(node)
+        if other is not None:
+            if flags == RENAME_EXCHANGE:
+                _check_not_above(other, folder)
+            else:
+                _check_removable(other, isinstance(node, Folder))
+            tree.will_change(other)
+        tree.detach(folder, name, node, now)
+        if other is not None and flags == RENAME_EXCHANGE:
+            tree.detach(new_folder, new_name, other, now)
+            tree.attach(folder, name, other, now)
+        elif other is not None:
+            self._unlink(new_folder, new_name, other, now)
+        tree.attach(new_folder, new_name, node, now)
+
+    def will_set_attributes(self, node: Node) -> None:
+        """Call before setting a node's mode, owner or times."""
+        self.tree.will_change(node)
+        node.ctime = time_ns()
+
+    def get_xattr(self, node: Node, name: bytes) -> bytes:
+        for key, value in node.xattrs:
+            if key == name:
+                return value
+        raise failure(errno.ENODATA)
+
+    def set_xattr(self, node: Node, name: bytes, value: bytes | None) -> None:
+        """None removes it."""
+        # Access control lists would be stored but not enforced, and `cp` skips chmod when it can set one.
+        if name.startswith(b"system."):
+            raise failure(errno.EOPNOTSUPP)
+        xattrs = dict(node.xattrs)
+        if value is not None:
+            xattrs[name] = value
+        elif xattrs.pop(name, None) is None:
+            raise failure(errno.ENODATA)
+        if sum(len(key) + len(data) for key, data in xattrs.items()) > MAX_XATTR_BYTES:
+            raise failure(errno.ENOSPC)
+        self.will_set_attributes(node)
+        node.xattrs = tuple(sorted(xattrs.items()))
+
+
+def _check_removable(node: Node, is_folder: bool) -> None:
+    if isinstance(node, Folder) != is_folder:
+        raise failure(errno.ENOTDIR if is_folder else errno.EISDIR)
+    if is_folder and node.size:
+        raise failure(errno.ENOTEMPTY)
+
+
+def _check_not_above(node: Node, folder: Folder) -> None:
+    while isinstance(node, Folder):
+        if folder is node:
+            raise failure(errno.EINVAL)
+        if not folder.names:
+            return
+        folder = folder.names[0][0]

@@ -1,0 +1,81 @@
+"""Bytes that were written to a file and are not saved yet."""
+
+from bisect import bisect_left, bisect_right
+
+from avfs_store import file_writer, files
+from avfs_store.entries import Entry
+from avfs_store.objects import Reader
+from avfs_store.writer import Writer
+
+
+class Layer:
+    """The changes to one file between two saves, as sorted segments that do not overlap. A save freezes it."""
+
+    __slots__ = ("keep", "segments", "size", "starts")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.keep = size  # what lies beneath is cut off here
+        self.starts: list[int] = []
+        self.segments: list[bytearray] = []
+
+    def write(self, offset: int, data: bytes) -> None:
+        starts, segments = self.starts, self.segments
+        end = offset + len(data)
+        if end > self.size:
+            self.size = end
+        first = bisect_right(starts, offset)
+        beyond = bisect_left(starts, end, first)
+        if beyond > first:
+            # Of the segments that start inside the new bytes, only the last can reach past them.
+            rest = segments[beyond - 1]
+            del rest[: end - starts[beyond - 1]]
+            starts[first:beyond], segments[first:beyond] = ([end], [rest]) if rest else ([], [])
+        if first and (within := offset - starts[first - 1]) <= len(segments[first - 1]):
+            segments[first - 1][within : within + len(data)] = data
+        else:
+            starts.insert(first, offset)
+            segments.insert(first, bytearray(data))
+
+    def truncate(self, size: int) -> None:
+        self.size = size
+        self.keep = min(self.keep, size)
+        beyond = bisect_left(self.starts, size)
+        del self.starts[beyond:], self.segments[beyond:]
+        if beyond:
+            del self.segments[-1][size - self.starts[-1] :]
+
+    def held_bytes(self) -> int:
+        return sum(map(len, self.segments))
+
+    def cover(self, buffer: bytearray, offset: int) -> None:
+        """Lay this over `buffer`, which holds what lies beneath from `offset` on."""
+        end = offset + len(buffer)
+        if self.keep < end:
+            cut = max(self.keep, offset)
+            buffer[cut - offset :] = bytes(end - cut)
+        for index in range(max(bisect_right(self.starts, offset) - 1, 0), bisect_left(self.starts, end)):
+            start, segment = self.starts[index], self.segments[index]
+            low, high = max(start, offset), min(start + len(segment), end)
+            if low < high:
+                buffer[low - offset : high - offset] = memoryview(segment)[low - start : high - start]
+
+    def save(self, writer: Writer, beneath: Entry) -> Entry:
+        if self.starts == [0] and len(self.segments[0]) == self.size:
+            return file_writer.with_bytes(writer, beneath, memoryview(self.segments[0]))
+        contents = file_writer.FileWriter(writer, beneath, self.keep)
+        for start, segment in zip(self.starts, self.segments, strict=True):
+            contents.write(start, memoryview(segment))
+        return contents.finish(self.size)
+
+
+def read(reader: Reader, saved: Entry, layers: list[Layer], offset: int, length: int) -> bytes:
+    """A range of a file whose layers, oldest first, lie over what was saved."""
+    length = min(length, layers[-1].size - offset)
+    if length <= 0:
+        return b""
+    kept = min(layer.keep for layer in layers)
+    buffer = bytearray(files.read(reader, saved, offset, min(length, kept - offset)).ljust(length, b"\0"))
+    for layer in layers:
+        layer.cover(buffer, offset)
+    return bytes(buffer)

@@ -1,0 +1,1 @@
+"""The operations, one module for each subject. A worker loads all of them."""

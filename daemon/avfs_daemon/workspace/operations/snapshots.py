@@ -1,0 +1,70 @@
+"""Snapshot and restore."""
+
+import msgspec
+
+from avfs_daemon.workspace.step import Operation, Step
+from avfs_store import commits, diff, edits, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import NotFound, quoted
+from avfs_store.ids import ObjectId, short
+from avfs_store.names import NAMES, SnapshotName
+from avfs_store.objects import Reader
+from avfs_store.paths import Selection
+
+
+class Snapshotted(msgspec.Struct, frozen=True):
+    commit: ObjectId
+    created: bool
+
+
+class Snapshot(Operation[Snapshotted], frozen=True):
+    message: str = ""
+    name: str = ""
+    cause: str = "snapshot"
+
+    def apply(self, step: Step) -> Snapshotted:
+        old_head = step.head
+        head = step.snapshot(self.cause, self.message)
+        if self.name:
+            name = self.name.encode()
+            step.names, _ = NAMES.update(step.writer, step.names, {name: SnapshotName(name, head)})
+        if head != old_head or self.cause == "snapshot":
+            step.log("snapshot", detail=self.name)
+        return Snapshotted(head, head != old_head)
+
+
+class Restored(msgspec.Struct, frozen=True):
+    before: ObjectId
+    after: ObjectId
+
+
+class Restore(Operation[Restored], frozen=True):
+    changes_files = True
+
+    commit: ObjectId
+    paths: tuple[bytes, ...] = ()
+
+    def apply(self, step: Step) -> Restored:
+        target = commits.load(step.writer, self.commit).state
+        before = step.snapshot("before-restore", f"Before restoring {short(self.commit)}")
+        selection = Selection(self.paths)
+        if selection.paths:
+            check_paths(step.writer, selection, step.state.root, target.root)
+            changes = {
+                change.path: change.new for change in diff.changes(step.writer, step.state.root, target.root, selection)
+            }
+            step.set_root(edits.apply(step.writer, step.state.root, changes, step.now))
+            message = f"Restore {', '.join(map(quoted, selection.paths[:5]))} from {short(self.commit)}"
+        else:
+            step.state = target
+            message = f"Restore {short(self.commit)}"
+        after = step.snapshot("restore", message)
+        step.log("restore", detail=self.commit.hex())
+        return Restored(before, after)
+
+
+def check_paths(reader: Reader, selection: Selection, *roots: Entry) -> None:
+    """A path that is on neither side is a mistake, and must not pass for one that has not changed."""
+    for path in selection.paths:
+        if not any(trees.find(reader, root, path) for root in roots):
+            raise NotFound(f"no path {quoted(path)} on either side", "paths are counted from the workspace's root")

@@ -1,0 +1,36 @@
+"""Writing a file through the API."""
+
+from stat import S_IFREG
+
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.step import Operation, Step
+from avfs_store import edits, file_writer, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import InvalidArgument, quoted
+
+BLANK_FILE = Entry(b"", S_IFREG | 0o644, 0, 0, 0)
+
+
+class Write(Operation[int], frozen=True):
+    """Replaces the file as a rename over it would. Gives its size."""
+
+    changes_files = True
+
+    path: bytes
+    permissions: int | None = None
+    data: bytes = b""
+    stored: Entry | None = None  # in the place of `data`: a large file that the daemon has stored under a lease
+
+    def apply(self, step: Step) -> int:
+        path, old = trees.follow(step.writer, step.state.root, self.path)
+        if old is not None and not old.is_file:
+            raise InvalidArgument(f"{quoted(self.path or b'.')} is not a regular file")
+        file = self.stored or file_writer.with_bytes(step.writer, BLANK_FILE, self.data)
+        if old is not None:
+            file = replace(file, mode=old.mode, uid=old.uid, gid=old.gid, xattrs=old.xattrs)
+        if self.permissions is not None:
+            file = replace(file, mode=S_IFREG | self.permissions)
+        step.set_root(edits.apply(step.writer, step.state.root, {path: file}, step.now))
+        step.log("write", path=path, detail="api")
+        return file.size

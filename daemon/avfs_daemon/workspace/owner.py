@@ -1,0 +1,160 @@
+"""The owner of a workspace's live state: a worker while it is mounted, and the daemon for one operation otherwise.
+
+Locks are taken in this order: operation, save, tree. The request loop takes the last two and never the first. So the
+kernel's caches, whose invalidation waits for that loop, are touched only with none but the first held.
+"""
+
+import fcntl
+import os
+import threading
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Protocol, Self, TypeVar
+
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.nodes import User
+from avfs_daemon.workspace.saving import Save
+from avfs_daemon.workspace.step import Operation, ReadState, Step
+from avfs_daemon.workspace.switching import Stale, Switch
+from avfs_daemon.workspace.tree import LiveTree
+from avfs_store import events, leases, requests, workspaces
+from avfs_store.errors import Conflict, FailedPrecondition
+from avfs_store.ids import Reference, short
+from avfs_store.objects import Reader
+from avfs_store.requests import Request
+from avfs_store.workspaces import Pointer, Workspace
+from avfs_store.writer import Writer
+
+R = TypeVar("R")
+
+_SAVE_FIRST_BYTES = 1 << 20
+_LOCK_WAIT = 10.0
+_UNCONDITIONAL = Request()
+
+
+class KernelCache(Protocol):
+    def write_back(self) -> None:
+        """Return once the dirty pages of shared mappings have arrived as writes."""
+
+    def invalidate(self, stale: Stale) -> None: ...
+
+
+class Owner:
+    def __init__(self, reader: Reader, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.kernel: KernelCache | None = None
+        self._reader = reader
+        self._operation_lock = threading.Lock()
+        self._save_lock = threading.Lock()
+        self._leased: set[Reference] = set()
+        self._lock_file = take_lock(reader.db.path, workspace)
+        try:
+            with reader.db.read() as txn:
+                self._pointer = workspaces.pointer(txn, workspace)
+        except BaseException:
+            self.close()
+            raise
+        self.tree = LiveTree(reader, self._pointer.state.root, User(os.getuid(), os.getgid()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give up ownership. It does not save."""
+        os.close(self._lock_file)
+
+    def save(self) -> None:
+        """Make every change so far durable. Safe to call from the request loop, with the tree's lock not held."""
+        self._run(ReadState(), _UNCONDITIONAL)
+
+    def perform(self, operation: Operation[R], request: Request = _UNCONDITIONAL) -> R:
+        with self._operation_lock:
+            if request.id:
+                with self._reader.db.read() as txn:
+                    earlier = requests.earlier_result(txn, request)
+                if earlier is not None:
+                    return operation.decode_result(earlier)
+            check_head(self.workspace, self._pointer, request)
+            if self.kernel is not None:
+                self.kernel.write_back()
+            if operation.changes_files and self.tree.unsaved_bytes > _SAVE_FIRST_BYTES:
+                self.save()
+            result, stale = self._run(operation, request)
+            if self.kernel is not None and stale is not None:
+                self.kernel.invalidate(stale)
+            return result
+
+    def _run(self, operation: Operation[R], request: Request) -> tuple[R, Stale | None]:
+        tree = self.tree
+        with self._save_lock, tree.lock if operation.changes_files else nullcontext():
+            save = Save(tree)
+            try:
+                with Writer(self._reader, self.workspace.id) as writer:
+                    root = save.write(writer)
+                    step = Step(writer, self.workspace, self._pointer, replace(self._pointer.state, root=root))
+                    result = operation.apply(step)
+                    assert operation.changes_files or step.state.root is root
+                    switch = Switch(tree, writer, root, step.state.root) if operation.changes_files else None
+                    self._commit(step, save.orphan_references(), request, result)
+            except BaseException:
+                save.fail()
+                raise
+            save.finish()
+            return result, switch.carry_out() if switch else None
+
+    def _commit(self, step: Step, orphans: set[Reference], request: Request, result: object) -> None:
+        old = self._pointer
+        new = replace(old, head=step.head, state=step.state, names=step.names, calls=step.calls)
+        if new == old and orphans == self._leased and not (step.events or step.deferred or request.id):
+            return
+        new = replace(new, epoch=old.epoch + 1)
+        with step.writer.commit() as txn:
+            if workspaces.pointer(txn, self.workspace).epoch != old.epoch:
+                raise FailedPrecondition(
+                    f"another process has taken over workspace '{self.workspace.name}'", "unmount it and mount it again"
+                )
+            workspaces.set_pointer(txn, self.workspace, new)
+            # This also drops what an earlier owner left.
+            leases.drop_all(txn, self.workspace.id)
+            leases.Lease(self.workspace.id).keep(txn, orphans)
+            for write in step.deferred:
+                write(txn)
+            events.append(txn, self.workspace, step.events)
+            requests.record(txn, request, result)
+        self._pointer, self._leased = new, orphans
+
+
+def check_head(workspace: Workspace, pointer: Pointer, request: Request) -> None:
+    if not pointer.head.hex().startswith(request.if_head):
+        raise Conflict(f"the head of {workspace.name} is {short(pointer.head)}, not {request.if_head[:12]}")
+
+
+def lock_path(store: Path, workspace: Workspace) -> Path:
+    return store / "owners" / workspace.id.hex()
+
+
+def take_lock(store: Path, workspace: Workspace) -> int:
+    """A descriptor that holds the workspace's flock. It waits a little, for a worker that is just ending."""
+    path = lock_path(store, workspace)
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        path.parent.mkdir(exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + _LOCK_WAIT
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                os.close(descriptor)
+                raise FailedPrecondition(
+                    f"another process owns workspace '{workspace.name}'", f"'fuser {path}' shows which"
+                ) from None
+            time.sleep(0.002)

@@ -1,0 +1,128 @@
+"""One save, in three phases. Freezing and finishing hold the tree's lock and are short; writing holds none."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.layers import Layer
+from avfs_daemon.workspace.nodes import File, Folder, Node
+from avfs_daemon.workspace.tree import LiveTree
+from avfs_store import trees
+from avfs_store.entries import Entry
+from avfs_store.ids import Reference
+from avfs_store.writer import Writer
+
+# A deleted file cannot outlive a crash, so it is written out only to free memory.
+_SPILL_BYTES = 1 << 20
+
+
+class _FrozenFolder(NamedTuple):
+    folder: Folder
+    changes: dict[bytes, Node | None]
+
+
+class Save:
+    """The dirty nodes of one moment. Only one may be under way for a tree."""
+
+    def __init__(self, tree: LiveTree) -> None:
+        self._tree = tree
+        self._entries: dict[Node, Entry] = {}
+        self._layers: list[tuple[File, tuple[Layer, ...]]] = []
+        self._folders: list[_FrozenFolder] = []
+        with tree.lock:
+            tree.unsaved.clear()
+            self._bytes = tree.unsaved_bytes
+            self._root = tree.root.entry
+            self._orphans = list(tree.orphans)
+            if tree.root.dirty:
+                self._freeze_from(tree.root)
+            for file in self._orphans:
+                if file.frozen or (file.layer and file.layer.held_bytes() >= _SPILL_BYTES):
+                    self._freeze(file)
+
+    def _freeze_from(self, root: Folder) -> None:
+        waiting = [root]
+        while waiting:
+            folder = waiting.pop()
+            self._freeze(folder)
+            changes = {name: folder.children[name] for name in folder.changed}
+            folder.changed = set()
+            self._folders.append(_FrozenFolder(folder, changes))
+            for node in changes.values():
+                if isinstance(node, Folder):
+                    waiting.append(node)
+                elif node is not None and node.dirty:
+                    self._freeze(node)
+
+    def _freeze(self, node: Node) -> None:
+        node.dirty, node.saving = False, True
+        saved, owner = node.entry, self._tree.owner
+        self._entries[node] = Entry(
+            node.names[0][1] if node.names else b"",
+            node.mode,
+            saved.inode,
+            node.mtime,
+            node.ctime,
+            saved.links if isinstance(node, Folder) else node.links,
+            saved.size,
+            saved.content,
+            saved.paged,
+            saved.used,
+            saved.files,
+            saved.linked,
+            saved.target,
+            None if node.uid == owner.uid else node.uid,
+            None if node.gid == owner.gid else node.gid,
+            node.xattrs,
+        )
+        if isinstance(node, File):
+            if node.layer is not None:
+                node.frozen, node.layer = (*node.frozen, node.layer), None
+            if node.frozen:
+                self._layers.append((node, node.frozen))
+
+    def write(self, writer: Writer) -> Entry:
+        """Put the frozen state into the store, children first. Returns its root."""
+        entries = self._entries
+        for file, layers in self._layers:
+            for layer in layers:
+                entries[file] = layer.save(writer, entries[file])
+        for folder, changes in reversed(self._folders):
+            named = {name: _named(entries[node], name) if node else None for name, node in changes.items()}
+            entries[folder] = trees.update(writer, entries[folder], named)
+        return entries.get(self._tree.root, self._root)
+
+    def orphan_references(self) -> set[Reference]:
+        """What the deleted files that are still open need, once this save is done."""
+        return {reference for file in self._orphans for reference in self._entries.get(file, file.entry).references()}
+
+    def finish(self) -> None:
+        tree = self._tree
+        with tree.lock:
+            tree.unsaved_bytes -= self._bytes
+            for file, _ in self._layers:
+                file.frozen = ()
+                if file.layer is None:
+                    file.used = self._entries[file].used
+            for folder, changes in self._folders:
+                for name, node in changes.items():
+                    if node is None and name not in folder.changed:
+                        del folder.children[name]
+            for node, entry in self._entries.items():
+                node.entry, node.saving = entry, False
+            for node in self._entries:
+                if not node.lookups:
+                    tree.drop_if_unused(node)
+
+    def fail(self) -> None:
+        """Nothing was committed: all that was frozen is dirty again."""
+        with self._tree.lock:
+            for folder, changes in self._folders:
+                folder.changed.update(changes)
+            for node in self._entries:
+                node.saving = False
+                self._tree.mark(node)
+
+
+def _named(entry: Entry, name: bytes) -> Entry:
+    return entry if entry.name == name else replace(entry, name=name)

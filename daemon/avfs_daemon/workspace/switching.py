@@ -1,0 +1,80 @@
+"""Moving the loaded nodes to another root, and finding what the kernel must forget."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.nodes import Folder, Node
+from avfs_daemon.workspace.tree import LiveTree
+from avfs_store.entries import KIND_BITS, Entry
+from avfs_store.ids import NOTHING
+from avfs_store.objects import Reader
+from avfs_store.trees import TREE
+
+
+@dataclass
+class Stale:
+    """By the kernel's numbers."""
+
+    names: list[tuple[int, bytes]] = field(default_factory=list)
+    attributes: list[int] = field(default_factory=list)
+
+
+class Switch:
+    """Planned before the commit point, where reading may still fail, and carried out after it, where nothing can.
+
+    The tree's lock must be held from the freeze of a save until `carry_out` returns.
+    """
+
+    def __init__(self, tree: LiveTree, reader: Reader, old_root: Entry, new_root: Entry) -> None:
+        self._tree = tree
+        self._updated: list[tuple[Node, Entry]] = []
+        self._replaced: list[tuple[Folder, bytes]] = []
+        self._added: list[tuple[Folder, bytes]] = []
+        waiting = [(tree.root, old_root, new_root)] if old_root != new_root else []
+        while waiting:
+            folder, old_folder, new_folder = waiting.pop()
+            self._updated.append((folder, new_folder))
+            for name, old, new in TREE.differences(reader, old_folder.content, new_folder.content):
+                node = folder.children.get(name)
+                if node is None or old is None:
+                    if old is None:
+                        self._added.append((folder, name))
+                elif isinstance(node, Folder) and new and new.is_folder:
+                    waiting.append((node, old, new))
+                elif new and _identity(old) == _identity(new):
+                    self._updated.append((node, new))
+                else:
+                    self._replaced.append((folder, name))
+
+    def carry_out(self) -> Stale:
+        tree, stale = self._tree, Stale()
+        stale.names = [(folder.number, name) for folder, name in self._replaced + self._added if folder.lookups]
+        while self._replaced:
+            folder, name = self._replaced.pop()
+            node = folder.children.pop(name, None)
+            if node is None:
+                continue
+            node.names.remove((folder, name))
+            if node.names:
+                continue
+            node.replaced = True
+            tree.orphan(node)
+            if node.opens or (node.lookups and isinstance(node, Folder)):
+                stale.attributes.append(node.number)
+            if isinstance(node, Folder):
+                node.entry, node.size = replace(node.entry, content=NOTHING), 0
+                self._replaced += [(node, name) for name in node.children]
+                stale.names += [(node.number, name) for name, child in node.children.items() if child and child.opens]
+        for node, entry in self._updated:
+            node.take(entry, tree.owner)
+            if entry.links > 1 and not entry.is_folder:
+                tree.linked[entry.inode] = node
+            if node.lookups:
+                stale.attributes.append(node.number)
+        return stale
+
+
+def _identity(entry: Entry) -> tuple[object, ...]:
+    """While this stays the same, it is the same file, and descriptors that are open on it stay attached."""
+    return entry.inode, entry.mode & KIND_BITS, entry.content, entry.size, entry.used, entry.target

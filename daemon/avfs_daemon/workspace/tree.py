@@ -1,0 +1,129 @@
+"""The loaded part of a workspace: loading nodes, marking them dirty, numbering them for the kernel, dropping them."""
+
+import threading
+
+from avfs_daemon.workspace.nodes import File, Folder, Node, User, node_for
+from avfs_store import trees
+from avfs_store.entries import ROOT_INODE, Entry, new_inodes
+from avfs_store.objects import Reader
+
+
+class LiveTree:
+    """Every method needs `lock` to be held."""
+
+    def __init__(self, reader: Reader, root: Entry, owner: User) -> None:
+        self.lock = threading.RLock()
+        self.reader = reader
+        self.owner = owner
+        self.inodes = new_inodes()
+        self.root = Folder(root, owner)
+        self.root.number, self.root.lookups = ROOT_INODE, 1 << 62
+        self.known: dict[int, Node] = {ROOT_INODE: self.root}  # to the kernel, by its number
+        self.linked: dict[int, Node] = {}  # what has, or had, several names, by stored inode number
+        self.orphans: set[File] = set()  # deleted or replaced, and still known to the kernel
+        self.unsaved = threading.Event()
+        self.unsaved_bytes = 0
+
+    def child(self, folder: Folder, name: bytes) -> Node | None:
+        if name in folder.children:
+            return folder.children[name]
+        content = folder.entry.content
+        entry = trees.TREE.get(self.reader, content, name) if content else None
+        return None if entry is None else self.load(folder, entry)
+
+    def load(self, folder: Folder, entry: Entry) -> Node:
+        if entry.links == 1 or entry.is_folder:
+            node = node_for(entry, self.owner)
+        else:
+            node = self.linked.get(entry.inode) or self.linked.setdefault(entry.inode, node_for(entry, self.owner))
+        node.names.append((folder, entry.name))
+        folder.children[entry.name] = node
+        return node
+
+    def will_change(self, node: Node) -> None:
+        """Call this first: it may fail, and then nothing must have changed."""
+        if node.dirty:
+            return
+        if node.links > len(node.names) and not isinstance(node, Folder):
+            self._load_hard_links()
+        self.mark(node)
+
+    def mark(self, node: Node) -> None:
+        node.dirty = True
+        waiting = [node]
+        while waiting:
+            for parent, name in waiting.pop().names:
+                parent.changed.add(name)
+                if not parent.dirty:
+                    parent.dirty = True
+                    waiting.append(parent)
+        if not self.unsaved.is_set():
+            self.unsaved.set()
+
+    def _load_hard_links(self) -> None:
+        """Each name of a file has its own copy of the entry, so a change must reach all of them."""
+        folders = [self.root]
+        while folders:
+            folder = folders.pop()
+            if folder.entry.linked:
+                for entry in trees.children(self.reader, folder.entry):
+                    if entry.has_hard_links and entry.name not in folder.children:
+                        self.load(folder, entry)
+            folders += [child for child in folder.children.values() if isinstance(child, Folder)]
+
+    def attach(self, folder: Folder, name: bytes, node: Node, now: int) -> None:
+        """Give `node` a name that is free."""
+        folder.children[name] = node
+        node.names.append((folder, name))
+        folder.size += 1
+        folder.links += isinstance(node, Folder)
+        node.ctime = folder.mtime = folder.ctime = now
+        self.mark(node)
+
+    def detach(self, folder: Folder, name: bytes, node: Node, now: int) -> None:
+        """Take a name from a node that has been marked."""
+        folder.children[name] = None
+        node.names.remove((folder, name))
+        folder.size -= 1
+        folder.links -= isinstance(node, Folder)
+        node.ctime = folder.mtime = folder.ctime = now
+
+    def orphan(self, node: Node) -> None:
+        """The node has lost its last name. Descriptors that are open on it go on working."""
+        node.links = 0
+        if self.linked.get(node.entry.inode) is node:
+            del self.linked[node.entry.inode]
+        if isinstance(node, File) and (node.lookups or node.opens):
+            self.orphans.add(node)
+
+    def expose(self, node: Node) -> None:
+        """Count one reference from the kernel, and give the node its number if this is the first."""
+        if not node.lookups:
+            number = node.number or node.entry.inode
+            # After a restore, an old descriptor may still hold the file that had this number.
+            while number in self.known:
+                number = next(self.inodes)
+            node.number = number
+            self.known[number] = node
+        node.lookups += 1
+
+    def forget(self, number: int, count: int) -> None:
+        node = self.known.get(number)
+        if node is not None:
+            node.lookups -= count
+            if node.lookups <= 0:
+                node.lookups = 0
+                del self.known[number]
+                self.drop_if_unused(node)
+
+    def drop_if_unused(self, node: Node) -> None:
+        while not (node.lookups or node.opens):
+            if not node.names:
+                self.orphans.discard(node)
+                return
+            if node.dirty or node.saving or node.entry.inode in self.linked:
+                return
+            if isinstance(node, Folder) and node.children:
+                return
+            node, name = node.names.pop()
+            del node.children[name]
