@@ -75,7 +75,10 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise FailedPrecondition(f"cannot make a store at {path}: {error.strerror}") from None
         try:
             self.env: Any = lmdb.open(
                 str(path), map_size=_MAP_SIZE, max_dbs=64, max_readers=_MAX_READERS, mode=0o600, lib_version=0
@@ -89,6 +92,8 @@ class Database:
         self.handles: dict[Table, Any] = {}
         try:
             self._open_tables()
+            # A process that was killed while reading stops all reuse of pages until its slot is cleared.
+            self.env.reader_check()
         except BaseException:
             self.env.close()
             raise

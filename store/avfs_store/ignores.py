@@ -1,6 +1,8 @@
 """Which paths matter less: opaque folders, what `.gitignore` files exclude, and a caller's own patterns."""
 
+import codecs
 import os
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
@@ -29,7 +31,7 @@ class Patterns:
         for pattern in patterns:
             try:
                 usable += GitIgnoreSpec.from_lines([pattern]).patterns
-            except ValueError:
+            except (ValueError, re.error):
                 if strict:
                     raise InvalidArgument(f"{quoted(pattern)} is not a valid pattern") from None
         self._spec = GitIgnoreSpec(usable)
@@ -70,5 +72,5 @@ class GitIgnores:
         file = folder and trees.child(self._reader, folder, b".gitignore")
         if file is None or not file.is_file:
             return []
-        text = os.fsdecode(files.read(self._reader, file, 0, _MAX_IGNORE_BYTES)).removeprefix("\ufeff")
-        return [(path, Patterns(text.splitlines(), strict=False))]
+        data = files.read(self._reader, file, 0, _MAX_IGNORE_BYTES).removeprefix(codecs.BOM_UTF8)
+        return [(path, Patterns(map(os.fsdecode, data.splitlines()), strict=False))]

@@ -49,6 +49,7 @@ class Owner:
         self._operation_lock = threading.Lock()
         self._save_lock = threading.Lock()
         self._leased: set[Reference] = set()
+        self._closed = False
         self._lock_file = take_lock(reader.db.path, workspace)
         try:
             with reader.db.read() as txn:
@@ -66,7 +67,10 @@ class Owner:
 
     def close(self) -> None:
         """Give up ownership. It does not save."""
-        os.close(self._lock_file)
+        with self._save_lock:
+            if not self._closed:
+                self._closed = True
+                os.close(self._lock_file)
 
     def save(self) -> None:
         """Make every change so far durable. Safe to call from the request loop, with the tree's lock not held."""
@@ -92,6 +96,9 @@ class Owner:
     def _run(self, operation: Operation[R], request: Request) -> tuple[R, Stale | None]:
         tree = self.tree
         with self._save_lock, tree.lock if operation.changes_files else nullcontext():
+            # A late save would raise the epoch, and so lock the next owner out of its own work.
+            if self._closed:
+                raise FailedPrecondition(f"this process no longer owns workspace '{self.workspace.name}'")
             save = Save(tree)
             try:
                 with Writer(self._reader, self.workspace.id) as writer:
@@ -100,7 +107,8 @@ class Owner:
                     result = operation.apply(step)
                     assert operation.changes_files or step.state.root is root
                     switch = Switch(tree, writer, root, step.state.root) if operation.changes_files else None
-                    self._commit(step, save.orphan_references(), request, result)
+                    orphans = save.orphan_references(switch.displaced() if switch else ())
+                    self._commit(step, orphans, request, result)
             except BaseException:
                 save.fail()
                 raise

@@ -1,5 +1,6 @@
 """One save, in three phases. Freezing and finishing hold the tree's lock and are short; writing holds none."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -92,9 +93,10 @@ class Save:
             entries[folder] = trees.update(writer, entries[folder], named)
         return entries.get(self._tree.root, self._root)
 
-    def orphan_references(self) -> set[Reference]:
-        """What the deleted files that are still open need, once this save is done."""
-        return {reference for file in self._orphans for reference in self._entries.get(file, file.entry).references()}
+    def orphan_references(self, displaced: Iterable[File] = ()) -> set[Reference]:
+        """What the deleted or `displaced` files that are still open need, once this save is done."""
+        entries = (self._entries.get(file, file.entry) for file in (*self._orphans, *displaced))
+        return {reference for entry in entries for reference in entry.references()}
 
     def finish(self) -> None:
         tree = self._tree

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from avfs_daemon.workspace.nodes import Folder, Node
+from avfs_daemon.workspace.nodes import File, Folder, Node
 from avfs_daemon.workspace.tree import LiveTree
 from avfs_store.entries import KIND_BITS, Entry
 from avfs_store.ids import NOTHING
@@ -31,6 +31,9 @@ class Switch:
         self._updated: list[tuple[Node, Entry]] = []
         self._replaced: list[tuple[Folder, bytes]] = []
         self._added: list[tuple[Folder, bytes]] = []
+        # An open file that loses one name must stay attached to the others, or what is written to it would be lost.
+        if old_root != new_root and any(node.opens and node.links > len(node.names) for node in tree.linked.values()):
+            tree.load_hard_links()
         waiting = [(tree.root, old_root, new_root)] if old_root != new_root else []
         while waiting:
             folder, old_folder, new_folder = waiting.pop()
@@ -46,6 +49,18 @@ class Switch:
                     self._updated.append((node, new))
                 else:
                     self._replaced.append((folder, name))
+
+    def displaced(self) -> list[File]:
+        """The files that are about to lose a name while the kernel knows them."""
+        found = []
+        waiting = [folder.children.get(name) for folder, name in self._replaced]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, Folder):
+                waiting += node.children.values()
+            elif isinstance(node, File) and (node.lookups or node.opens):
+                found.append(node)
+        return found
 
     def carry_out(self) -> Stale:
         tree, stale = self._tree, Stale()
@@ -67,6 +82,9 @@ class Switch:
                 self._replaced += [(node, name) for name in node.children]
                 stale.names += [(node.number, name) for name, child in node.children.items() if child and child.opens]
         for node, entry in self._updated:
+            # Finishing the save may have dropped it. No later switch would reach it, so it must not enter `linked`.
+            if not node.names and node is not tree.root:
+                continue
             node.take(entry, tree.owner)
             if entry.links > 1 and not entry.is_folder:
                 tree.linked[entry.inode] = node

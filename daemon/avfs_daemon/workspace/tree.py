@@ -45,7 +45,7 @@ class LiveTree:
         if node.dirty:
             return
         if node.links > len(node.names) and not isinstance(node, Folder):
-            self._load_hard_links()
+            self.load_hard_links()
         self.mark(node)
 
     def mark(self, node: Node) -> None:
@@ -60,7 +60,7 @@ class LiveTree:
         if not self.unsaved.is_set():
             self.unsaved.set()
 
-    def _load_hard_links(self) -> None:
+    def load_hard_links(self) -> None:
         """Each name of a file has its own copy of the entry, so a change must reach all of them."""
         folders = [self.root]
         while folders:

@@ -3,7 +3,7 @@
 import msgspec
 
 from avfs_daemon.workspace.step import Operation, Step
-from avfs_store import commits, diff, edits, trees
+from avfs_store import commits, diff, edits, paths, trees
 from avfs_store.entries import Entry
 from avfs_store.errors import NotFound, quoted
 from avfs_store.ids import ObjectId, short
@@ -53,6 +53,7 @@ class Restore(Operation[Restored], frozen=True):
             changes = {
                 change.path: change.new for change in diff.changes(step.writer, step.state.root, target.root, selection)
             }
+            changes |= _missing_parents(step.writer, selection, step.state.root, target.root)
             step.set_root(edits.apply(step.writer, step.state.root, changes, step.now))
             message = f"Restore {', '.join(map(quoted, selection.paths[:5]))} from {short(self.commit)}"
         else:
@@ -61,6 +62,23 @@ class Restore(Operation[Restored], frozen=True):
         after = step.snapshot("restore", message)
         step.log("restore", detail=self.commit.hex())
         return Restored(before, after)
+
+
+def _missing_parents(reader: Reader, selection: Selection, live: Entry, target: Entry) -> dict[bytes, Entry]:
+    """The folders that must come back with the selected paths. Made afresh, a private one would be open to all."""
+    parents = {}
+    for selected in selection.paths:
+        if trees.find(reader, target, selected) is None:
+            continue
+        path = b""
+        have: Entry | None = live
+        want: Entry | None = target
+        for name in paths.names(selected)[:-1]:
+            path = paths.join(path, name)
+            have, want = (side and trees.child(reader, side, name) for side in (have, want))
+            if want and not have:
+                parents[path] = want
+    return parents
 
 
 def check_paths(reader: Reader, selection: Selection, *roots: Entry) -> None:

@@ -23,6 +23,10 @@ class Write(Operation[int], frozen=True):
     stored: Entry | None = None  # in the place of `data`: a large file that the daemon has stored under a lease
 
     def apply(self, step: Step) -> int:
+        if self.permissions is not None and not 0 <= self.permissions <= 0o7777:
+            raise InvalidArgument(
+                f"{self.permissions:o} is not a file's permissions", "they run from 0 to 7777, in octal"
+            )
         path, old = trees.follow(step.writer, step.state.root, self.path)
         if old is not None and not old.is_file:
             raise InvalidArgument(f"{quoted(self.path or b'.')} is not a regular file")
