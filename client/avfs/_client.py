@@ -1,0 +1,45 @@
+"""The client: one class for each subject, put together."""
+
+import os
+from typing import Self
+
+from avfs._subjects.daemon import DaemonMethods
+from avfs._subjects.workspaces import WorkspacesMethods
+from avfs._transport.connection import Connection
+
+
+class Client(
+    DaemonMethods,
+    WorkspacesMethods,
+):
+    """A connection to one daemon, from `avfs.connect`. It can be shared between threads."""
+
+    def close(self) -> None:
+        """Closes the connection. The daemon and its mounts stay."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<avfs.Client {self._connection.address}>"
+
+
+def connect(
+    address: str | None = None, *, home: str | os.PathLike[str] | None = None, token: str | None = None
+) -> Client:
+    """Connects to the per-user daemon, and starts it if none answers.
+
+    `home` stands for AVFS_HOME. `address` (`unix:PATH`, a path or `host:port`) and `token` stand for AVFS_ADDRESS
+    and AVFS_TOKEN: they name another daemon, which is never started.
+    """
+    connection = Connection(address, None if home is None else os.fspath(home), token)
+    try:
+        connection.open()
+    except BaseException:
+        connection.close()
+        raise
+    return Client(connection)

@@ -1,0 +1,56 @@
+"""Every name that `import avfs` offers. Each is kept for good."""
+
+from avfs._client import Client, connect
+from avfs._errors import (
+    AlreadyExists,
+    Conflict,
+    Damaged,
+    Error,
+    FailedPrecondition,
+    IncompleteImport,
+    InvalidArgument,
+    NoSpace,
+    NotFound,
+    Unavailable,
+    Unreachable,
+)
+from avfs._progress import Progress
+from avfs._subjects.calls import Call, CallStatus, OpenCall
+from avfs._subjects.changes import Change, ChangeKind, Shown
+from avfs._subjects.daemon import CheckReport, DaemonStatus, Problem, Worker
+from avfs._subjects.files import Entry, Kind
+from avfs._subjects.handles import WorkspaceInfo
+from avfs._subjects.history import Commit
+from avfs._workspace import Workspace
+
+__all__ = [
+    "AlreadyExists",
+    "Call",
+    "CallStatus",
+    "Change",
+    "ChangeKind",
+    "CheckReport",
+    "Client",
+    "Commit",
+    "Conflict",
+    "DaemonStatus",
+    "Damaged",
+    "Entry",
+    "Error",
+    "FailedPrecondition",
+    "IncompleteImport",
+    "InvalidArgument",
+    "Kind",
+    "NoSpace",
+    "NotFound",
+    "OpenCall",
+    "Problem",
+    "Progress",
+    "Shown",
+    "Unavailable",
+    "Unreachable",
+    "Worker",
+    "Workspace",
+    "WorkspaceInfo",
+    "connect",
+]

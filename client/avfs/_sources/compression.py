@@ -1,0 +1,83 @@
+"""An archive's plain bytes, whichever way it was compressed. Its content decides, not its name."""
+
+import io
+from typing import IO, Any
+
+
+class Broken(Exception):
+    """The archive is cut or damaged. The text completes a sentence that starts with its name."""
+
+
+class Plain:
+    """Reads forwards only, so that a pipe will do."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        start = b""
+        while len(start) < 512 and (more := file.read(512 - len(start))):
+            start += more
+        self._raw = _Rewound(start, file)
+        self._stream = _decompressed(start, io.BufferedReader(self._raw, 1 << 16))
+
+    def read(self, size: int) -> bytes:
+        """For a reader that needs more: tarfile would take a missing end for a whole archive."""
+        data = self.read_or_end(size)
+        if not data:
+            raise Broken("is cut short")
+        return data
+
+    def read_or_end(self, size: int) -> bytes:
+        try:
+            data: bytes = self._stream.read(size)
+        except EOFError:
+            raise Broken("is cut short") from None
+        except Exception as error:  # Each codec has its own type.
+            if error is self._raw.failure:
+                raise
+            raise Broken(f"is damaged: {error}") from None
+        return data
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with the bytes put back that were taken to recognise it."""
+
+    def __init__(self, start: bytes, file: IO[bytes]) -> None:
+        self._start = start
+        self._file = file
+        self.failure: Exception | None = None
+        """What the caller's own stream raised, which is no fault of the archive."""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._start[: len(buffer)] or self._file.read(len(buffer))
+        except Exception as error:
+            self.failure = error
+            raise
+        self._start = self._start[len(data) :]
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _decompressed(start: bytes, file: IO[bytes]) -> Any:
+    if start[257:262] == b"ustar":
+        return file
+    if start.startswith(b"\x1f\x8b"):
+        import gzip
+
+        return gzip.GzipFile(fileobj=file, mode="rb")
+    if start.startswith(b"BZh"):
+        import bz2
+
+        return bz2.BZ2File(file)
+    if start.startswith(b"\xfd7zXZ\0"):
+        import lzma
+
+        return lzma.LZMAFile(file)
+    # The second form is a skippable frame, which pzstd writes first.
+    if start.startswith(b"\x28\xb5\x2f\xfd") or start[1:4] == b"\x2a\x4d\x18":
+        import zstandard
+
+        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(file, read_across_frames=True)
+    return file

@@ -1,0 +1,194 @@
+"""A host folder as import items. It follows no symlink, and changes nothing, not even access times where it may."""
+
+import errno
+import os
+import stat
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+
+from avfs._errors import FailedPrecondition, quoted
+from avfs._sources.reading import Reading, pieces
+from avfs._wire import PIECE_BYTES
+from avfs_proto.v1 import common_pb2 as common
+from avfs_proto.v1.workspaces_pb2 import HardLink, ImportItem
+
+_KINDS = {
+    stat.S_IFREG: common.KIND_FILE,
+    stat.S_IFDIR: common.KIND_FOLDER,
+    stat.S_IFLNK: common.KIND_SYMLINK,
+    stat.S_IFIFO: common.KIND_FIFO,
+    stat.S_IFSOCK: common.KIND_SOCKET,
+}
+_OPEN_FOLDERS = 64
+"""A tree can be deeper than a process has descriptors, so only the nearest ancestors stay open."""
+_CLOSED = -1
+
+
+@dataclass(slots=True)
+class _Level:
+    descriptor: int
+    prefix: bytes
+    status: os.stat_result
+    names: list[bytes]
+    """Still to visit, last first."""
+
+
+def open_quietly(name: str | bytes, flags: int, folder: int | None = None) -> int:
+    try:
+        return os.open(name, os.O_RDONLY | os.O_NOATIME | flags, dir_fd=folder)
+    except PermissionError:  # Only a file's owner may ask for O_NOATIME.
+        return os.open(name, os.O_RDONLY | flags, dir_fd=folder)
+
+
+def items(root: int, reading: Reading, skipped: Mapping[bytes, str]) -> Generator[ImportItem, None, None]:
+    """Parents first, in order of name. `skipped` paths are not even looked at: a dead mount would fail or hang."""
+    walk = _Walk(reading)
+    try:
+        yield walk.enter(os.dup(root), b"")
+        while walk.levels:
+            level = walk.levels[-1]
+            if not level.names:
+                walk.leave()
+                continue
+            name = level.names.pop()
+            path = level.prefix + name
+            if path in skipped:
+                if not reading.excludes(path, True):
+                    reading.skip(path, skipped[path])
+                continue
+            try:
+                yield from walk.visit(level.descriptor, name, path)
+            except FileNotFoundError:
+                pass  # It was deleted after the listing.
+            except OSError as error:
+                if not reading.excludes(path, False):
+                    reading.fail(path, error.strerror or str(error))
+    finally:
+        for level in walk.levels:
+            if level.descriptor != _CLOSED:
+                os.close(level.descriptor)
+
+
+class _Walk:
+    def __init__(self, reading: Reading) -> None:
+        self.levels: list[_Level] = []
+        self._reading = reading
+        self._first_names: dict[tuple[int, int], bytes] = {}
+
+    def enter(self, descriptor: int, path: bytes) -> ImportItem:
+        try:
+            status = os.fstat(descriptor)
+            item = self._item(path, status, descriptor)
+            names = sorted(map(os.fsencode, os.listdir(descriptor)), reverse=True)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self.levels.append(_Level(descriptor, path + b"/" if path else b"", status, names))
+        if len(self.levels) > _OPEN_FOLDERS and (far := self.levels[-_OPEN_FOLDERS - 1]).descriptor != _CLOSED:
+            os.close(far.descriptor)
+            far.descriptor = _CLOSED
+        return item
+
+    def leave(self) -> None:
+        level = self.levels.pop()
+        try:
+            if self.levels and (parent := self.levels[-1]).descriptor == _CLOSED:
+                parent.descriptor = open_quietly(b"..", os.O_DIRECTORY, level.descriptor)
+                if not os.path.samestat(os.fstat(parent.descriptor), parent.status):
+                    raise FailedPrecondition(f"{quoted(level.prefix)} was moved during the import", "try again")
+        finally:
+            os.close(level.descriptor)
+
+    def visit(self, folder: int, name: bytes, path: bytes) -> Iterator[ImportItem]:
+        status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+        kind = stat.S_IFMT(status.st_mode)
+        if self._reading.excludes(path, kind == stat.S_IFDIR):
+            return
+        if kind not in _KINDS:
+            self._reading.skip(path, "a device")
+            return
+        if kind == stat.S_IFDIR:
+            yield self.enter(open_quietly(name, os.O_DIRECTORY | os.O_NOFOLLOW, folder), path)
+            return
+        identity = (status.st_dev, status.st_ino)
+        if status.st_nlink > 1 and identity in self._first_names:
+            yield ImportItem(link=HardLink(path=path, existing=self._first_names[identity]))
+            return
+        if kind == stat.S_IFREG:
+            # O_NONBLOCK, in case it has just been replaced by a FIFO.
+            descriptor = open_quietly(name, os.O_NOFOLLOW | os.O_NONBLOCK, folder)
+            try:
+                yield from _file(self._item(path, status, descriptor), descriptor, status)
+            finally:
+                os.close(descriptor)
+        else:
+            # The xattr calls take no folder descriptor, and these kinds cannot be opened.
+            item = self._item(path, status, b"/proc/self/fd/%d/%s" % (folder, name))
+            if kind == stat.S_IFLNK:
+                item.entry.target = os.readlink(name, dir_fd=folder)
+            yield item
+        if status.st_nlink > 1:
+            self._first_names[identity] = path
+
+    def _item(self, path: bytes, status: os.stat_result, handle: int | bytes) -> ImportItem:
+        item = ImportItem()
+        entry = item.entry
+        entry.path = path
+        entry.kind = _KINDS[stat.S_IFMT(status.st_mode)]
+        entry.mode = stat.S_IMODE(status.st_mode)
+        entry.mtime_ns = max(-(1 << 63), min(status.st_mtime_ns, (1 << 63) - 1))
+        self._reading.set_owner(entry, status.st_uid, status.st_gid)
+        if self._reading.xattrs:
+            entry.xattrs.extend(_xattrs(handle))
+        return item
+
+
+def _file(item: ImportItem, descriptor: int, status: os.stat_result) -> Iterator[ImportItem]:
+    """No more than the size that it had at first, so that a growing file cannot make the copy endless."""
+    size = status.st_size
+    sparse = status.st_blocks * 512 < size
+    if size <= PIECE_BYTES and not sparse:
+        data = os.read(descriptor, size) if size else b""
+        while len(data) < size and (more := os.read(descriptor, size - len(data))):
+            data += more
+        item.entry.size = len(data)
+        yield item
+        yield from pieces(0, data)
+        return
+    item.entry.size = size
+    yield item
+    try:
+        for offset, end in _data_ranges(descriptor, size) if sparse else [(0, size)]:
+            while offset < end:
+                data = os.pread(descriptor, min(PIECE_BYTES, end - offset), offset)
+                if not data:
+                    raise OSError(errno.EIO, "it shrank while it was read")
+                yield from pieces(offset, data)
+                offset += len(data)
+    except OSError:
+        yield ImportItem(discard=True)
+        raise
+
+
+def _data_ranges(descriptor: int, size: int) -> Iterator[tuple[int, int]]:
+    end = 0
+    while end < size:
+        try:
+            start = os.lseek(descriptor, end, os.SEEK_DATA)
+            end = min(os.lseek(descriptor, start, os.SEEK_HOLE), size)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # The rest is a hole.
+                return
+            start, end = end, size
+        yield start, end
+
+
+def _xattrs(handle: int | bytes) -> list[common.Xattr]:
+    follow = isinstance(handle, int)
+    try:
+        names = sorted(map(os.fsencode, os.listxattr(handle, follow_symlinks=follow)))
+    except OSError as error:
+        if error.errno in (errno.ENOTSUP, errno.ENOSYS):
+            return []
+        raise
+    return [common.Xattr(name=name, value=os.getxattr(handle, name, follow_symlinks=follow)) for name in names]

@@ -1,0 +1,1 @@
+"""The SDK, one subject to a module: its records, and its methods of `Client` or `Workspace`."""

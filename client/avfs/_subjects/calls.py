@@ -1,0 +1,250 @@
+"""The log of an agent's tool calls."""
+
+import enum
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from avfs import _json_text, _wire
+from avfs._errors import Conflict, Error, InvalidArgument, Unavailable
+from avfs._subjects.handles import WorkspaceHandle
+from avfs._transport.connection import Connection
+from avfs_proto.v1 import calls_pb2 as pb
+
+
+class CallStatus(enum.StrEnum):
+    PENDING = "pending"
+    SUCCESS = "success"
+    ERROR = "error"
+    INTERRUPTED = "interrupted"
+
+
+_STATUS_NUMBERS = {status.value: pb.CallStatus.Value(f"CALL_STATUS_{status.name}") for status in CallStatus}
+_STATUSES = {number: CallStatus(status) for status, number in _STATUS_NUMBERS.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One tool call, between the commits `before` and `after`."""
+
+    id: int
+    tool: str
+    status: CallStatus
+    input: Any
+    """Decoded from JSON. If it was truncated, a string that holds the beginning of the JSON text."""
+    output: Any
+    error: str | None
+    input_truncated: bool
+    output_truncated: bool
+    started: datetime
+    ended: datetime | None
+    duration_ms: float | None
+    before: str
+    after: str | None
+    external_id: str | None
+    deadline: datetime | None
+    overlaps: tuple[int, ...]
+    """The calls that were open at the same time."""
+
+
+@dataclass(slots=True)
+class OpenCall:
+    """What a `with ws.call(...)` block fills in."""
+
+    id: int
+    record: Call
+    """As the daemon has it: pending inside the block, and ended after it."""
+    output: Any = None
+    error: str | None = None
+    """Set it to record a failure without raising."""
+
+
+def _call_from(message: pb.Call) -> Call:
+    ended = message.HasField("ended")
+    return Call(
+        id=message.id,
+        tool=message.tool,
+        status=_STATUSES[message.status],
+        input=_json_text.decode(message.input),
+        output=_json_text.decode(message.output),
+        error=message.error or ("" if message.status == pb.CALL_STATUS_ERROR else None),
+        input_truncated=message.input_truncated,
+        output_truncated=message.output_truncated,
+        started=_wire.moment(message.started),
+        ended=_wire.moment(message.ended) if ended else None,
+        duration_ms=(message.ended.ToMicroseconds() - message.started.ToMicroseconds()) / 1000 if ended else None,
+        before=message.before,
+        after=message.after or None,
+        external_id=message.external_id or None,
+        deadline=_wire.moment(message.deadline) if message.HasField("deadline") else None,
+        overlaps=tuple(message.overlaps),
+    )
+
+
+def get_call(connection: Connection, workspace: str, number: int) -> Call:
+    request = pb.GetCallRequest(workspace=workspace, id=number)
+    return _call_from(connection.unary("Calls/GetCall", request, pb.GetCallResponse).call)
+
+
+class CallMethods(WorkspaceHandle):
+    @contextmanager
+    def call(
+        self,
+        tool: str,
+        input: object = None,
+        *,
+        external_id: str | None = None,
+        deadline: float | timedelta | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Iterator[OpenCall]:
+        """Logs the block as one call. An exception is recorded as its error, and goes on.
+
+        KeyboardInterrupt, cancellation, the deadline (in seconds) and this process's death make it interrupted.
+        """
+        request = self._begin_request(tool, input, external_id, deadline, request_id, if_head)
+        request.holder.CopyFrom(_this_process())
+        begun = self._connection.unary("Calls/BeginCall", request, pb.BeginCallResponse)
+        call = OpenCall(begun.call.id, _call_from(begun.call))
+        with ExitStack() as held:
+            try:
+                if not begun.watched:
+                    hold = pb.HoldCallRequest(workspace=self.name, id=call.id)
+                    answers = self._connection.stream("Calls/HoldCall", hold, pb.HoldCallResponse)
+                    next(held.enter_context(closing(answers)), None)
+                yield call
+            except BaseException as exception:
+                call.error = f"{type(exception).__name__}: {_json_text.described(exception)}".removesuffix(": ")
+                try:
+                    self._close(call, interrupted=not isinstance(exception, Exception))
+                except Error as failure:  # The tool's own exception matters more.
+                    exception.add_note(f"avfs could not end call {call.id}: {failure.message}")
+                raise
+            self._close(call, interrupted=False)
+
+    def begin_call(
+        self,
+        tool: str,
+        input: object = None,
+        *,
+        external_id: str | None = None,
+        deadline: float | timedelta | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Call:
+        """Snapshots, and opens a call that outlives this process until `end_call` or its deadline, in seconds."""
+        request = self._begin_request(tool, input, external_id, deadline, request_id, if_head)
+        return _call_from(self._connection.unary("Calls/BeginCall", request, pb.BeginCallResponse).call)
+
+    def end_call(
+        self,
+        call: Call | int | None = None,
+        output: object = None,
+        *,
+        error: str | None = None,
+        external_id: str | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Call:
+        """Snapshots, and closes the call with that number or external id. `Conflict` if it has ended already."""
+        if (call is None) == (external_id is None):
+            raise InvalidArgument("give either the number or the external id of the call to end")
+        request = self._end_request(call.id if isinstance(call, Call) else call or 0, output, error)
+        request.external_id = _wire.text(external_id or "")
+        request.guard.CopyFrom(_wire.guard(request_id, if_head))
+        return _call_from(self._connection.unary("Calls/EndCall", request, pb.EndCallResponse).call)
+
+    def timeline(self, *, status: str | None = None, tool: str | None = None, limit: int | None = None) -> list[Call]:
+        """The calls, oldest first. `limit` keeps the newest."""
+        return [] if limit == 0 else list(self._calls(self._timeline_request(status, tool, limit)))
+
+    def follow_timeline(
+        self, *, status: str | None = None, tool: str | None = None, limit: int | None = None
+    ) -> Iterator[Call]:
+        """As `timeline`, and then each call as it begins and again as it ends. It outlasts a daemon's restart."""
+        request = self._timeline_request(status, tool, limit)
+        request.follow = True
+        if limit == 0:
+            request.after = self.info().calls
+        told: dict[int, CallStatus] = {}
+        while True:
+            try:
+                for call in self._calls(request):
+                    if told.get(call.id) != call.status:
+                        told[call.id] = call.status
+                        yield call
+                return
+            except Unavailable:
+                if not self._connection.comes_back():
+                    raise
+            if request.limit:
+                request.after, request.limit = min(told, default=1) - 1, 0
+
+    def _calls(self, request: pb.TimelineRequest) -> Iterator[Call]:
+        for part in self._connection.stream("Calls/Timeline", request, pb.TimelineResponse):
+            yield from map(_call_from, part.calls)
+
+    def _timeline_request(self, status: str | None, tool: str | None, limit: int | None) -> pb.TimelineRequest:
+        if status is not None and status not in _STATUS_NUMBERS:
+            raise InvalidArgument(f"{status!r} is not a call's status", f"use one of {', '.join(CallStatus)}")
+        return pb.TimelineRequest(
+            workspace=self.name,
+            status=_STATUS_NUMBERS[status] if status else None,
+            tool=_wire.text(tool or ""),
+            limit=_wire.count("a limit", limit or 0),
+        )
+
+    def _begin_request(
+        self,
+        tool: str,
+        input: object,
+        external_id: str | None,
+        deadline: float | timedelta | None,
+        request_id: str | None,
+        if_head: str | None,
+    ) -> pb.BeginCallRequest:
+        text, truncated = _json_text.encode(input)
+        request = pb.BeginCallRequest(
+            workspace=self.name,
+            tool=_wire.text(tool),
+            input=text,
+            input_truncated=truncated,
+            external_id=_wire.text(external_id or ""),
+            guard=_wire.guard(request_id, if_head),
+        )
+        if deadline is not None:
+            seconds = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
+            if not 0 < seconds < 1 << 32:
+                raise InvalidArgument(f"a deadline cannot be {seconds} seconds")
+            request.deadline.FromNanoseconds(int(seconds * 10**9))
+        return request
+
+    def _end_request(self, number: int, output: object, error: str | None) -> pb.EndCallRequest:
+        text, truncated = _json_text.encode(output)
+        request = pb.EndCallRequest(workspace=self.name, id=_wire.count("a call's number", number), output=text)
+        request.output_truncated = truncated
+        if error is not None:
+            request.error, error_truncated = _json_text.cut(str(error))
+            request.output_truncated |= error_truncated
+        return request
+
+    def _close(self, call: OpenCall, *, interrupted: bool) -> None:
+        request = self._end_request(call.id, call.output, call.error)
+        request.interrupted = interrupted
+        try:
+            answer = self._connection.unary("Calls/EndCall", request, pb.EndCallResponse, repeatable=True)
+            call.record = _call_from(answer.call)
+        except Conflict:  # Its deadline passed, or the first of two tries got through.
+            call.record = get_call(self._connection, self.name, call.id)
+
+
+def _this_process() -> pb.Process:
+    try:
+        with open("/proc/sys/kernel/random/boot_id", "rb") as boot_id:
+            namespace = os.stat("/proc/self/ns/pid").st_ino
+            return pb.Process(pid=os.getpid(), boot_id=boot_id.read().decode().strip(), pid_namespace=namespace)
+    except OSError:  # With no /proc the daemon cannot recognise this process, and the call is held instead.
+        return pb.Process(pid=os.getpid())

@@ -1,0 +1,159 @@
+"""What differs between two states."""
+
+import enum
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from avfs import _wire
+from avfs._errors import InvalidArgument
+from avfs._revisions import Revision
+from avfs._subjects.calls import Call, get_call
+from avfs._subjects.files import Entry, entry_from
+from avfs._subjects.history import Commit, HistoryMethods
+from avfs_proto.v1 import history_pb2 as pb
+
+Detail = Literal["paths", "counts", "patch", "binary"]
+"""Each adds to the one before: lines added and removed, a patch, and the data of binary files in that patch."""
+
+_DETAILS = {
+    "paths": pb.DETAIL_UNSPECIFIED,
+    "counts": pb.DETAIL_COUNTS,
+    "patch": pb.DETAIL_PATCH,
+    "binary": pb.DETAIL_BINARY_PATCH,
+}
+
+
+class ChangeKind(enum.StrEnum):
+    ADDED = "added"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+    RENAMED = "renamed"
+    FOLDED = "folded"
+    """An opaque or git-ignored folder whose changes are only counted."""
+
+
+_KINDS = {pb.ChangeKind.Value(f"CHANGE_KIND_{kind.name}"): kind for kind in ChangeKind}
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One path that differs. A folder is listed as added or deleted only if it is empty."""
+
+    kind: ChangeKind
+    path: str
+    old_path: str | None
+    """Of a rename."""
+    old: Entry | None
+    new: Entry | None
+    added: int
+    """Lines; of a folded folder, paths."""
+    removed: int
+    modified: int
+    """Paths in a folded folder."""
+    binary: bool
+    patch: bytes
+    """In git's format. Empty for what that cannot express: folders, FIFOs, sockets, and most mode bits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """A commit, the call if the revision named one, and what it changed."""
+
+    commit: Commit
+    call: Call | None
+    changes: tuple[Change, ...]
+
+
+def _change_from(message: pb.Change, patch: bytes) -> Change:
+    kind = _KINDS[message.kind]
+    return Change(
+        kind=kind,
+        path=os.fsdecode(message.path),
+        old_path=os.fsdecode(message.old.path) if kind == ChangeKind.RENAMED else None,
+        old=entry_from(message.old) if message.HasField("old") else None,
+        new=entry_from(message.new) if message.HasField("new") else None,
+        added=message.added,
+        removed=message.removed,
+        modified=message.modified,
+        binary=message.binary,
+        patch=patch,
+    )
+
+
+class ChangeMethods(HistoryMethods):
+    def status(self, *, exclude: Iterable[str] = (), fold: bool = False) -> list[Change]:
+        """The live state against the head, without patches."""
+        return self.diff(exclude=exclude, detail="paths", fold=fold)
+
+    def diff(
+        self,
+        old: Revision | None = None,
+        new: Revision | None = None,
+        *,
+        paths: Iterable[_wire.PathLike] = (),
+        exclude: Iterable[str] = (),
+        detail: Detail = "patch",
+        fold: bool = False,
+    ) -> list[Change]:
+        """What differs in content, kind or mode, in order of path.
+
+        `new` is by default the live state, and `old` what came before `new`: the head of a live state, the start of
+        a call, or a commit's first parent. `fold` gives each opaque or git-ignored folder as one counted change.
+        """
+        return list(self.iter_diff(old, new, paths=paths, exclude=exclude, detail=detail, fold=fold))
+
+    def iter_diff(
+        self,
+        old: Revision | None = None,
+        new: Revision | None = None,
+        *,
+        paths: Iterable[_wire.PathLike] = (),
+        exclude: Iterable[str] = (),
+        detail: Detail = "patch",
+        fold: bool = False,
+    ) -> Iterator[Change]:
+        """As `diff`, one at a time."""
+        if detail not in _DETAILS:
+            raise InvalidArgument(f"{detail!r} is not a level of detail", f"use one of {', '.join(_DETAILS)}")
+        request = pb.DiffRequest(
+            from_revision="" if old is None else self._revision(old),
+            to_revision=self._revision(new),
+            paths=_wire.paths(paths),
+            exclude=_wire.texts(exclude),
+            detail=_DETAILS[detail],
+            fold=fold,
+        )
+        pieces: list[pb.Change] = []
+        for part in self._connection.stream("History/Diff", request, pb.DiffResponse):
+            for message in part.changes:
+                pieces.append(message)
+                if not message.patch_continues:
+                    yield _change_from(pieces[0], b"".join(piece.patch for piece in pieces))
+                    pieces.clear()
+
+    def show(
+        self,
+        revision: Revision = "head",
+        *,
+        paths: Iterable[_wire.PathLike] = (),
+        exclude: Iterable[str] = (),
+        detail: Detail = "patch",
+        fold: bool = False,
+    ) -> Shown:
+        """A commit or a call, with what it changed. A call that is still open shows its changes so far."""
+        name, _, selector = self._revision(revision).partition("@")
+        number = re.fullmatch("call:([0-9]{1,18})", selector)
+        call = get_call(self._connection, name, int(number[1])) if number else None
+        (commit,) = self.log(f"{name}@{call.after or call.before if call else selector or 'head'}", limit=1)
+        # By id, so that the changes are this commit's even if the head or a name moves meanwhile.
+        old = f"{name}@{call.before}" if call else None
+        new = _Live(name) if call and not call.after else f"{name}@{commit.id}"
+        return Shown(commit, call, tuple(self.diff(old, new, paths=paths, exclude=exclude, detail=detail, fold=fold)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Live:
+    name: str

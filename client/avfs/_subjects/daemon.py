@@ -1,0 +1,129 @@
+"""The daemon itself, and its store as a whole."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from avfs import _wire
+from avfs._errors import Error, Unavailable, Unreachable
+from avfs._progress import OnProgress, Progress
+from avfs._subjects.handles import ClientHandle
+from avfs._transport import launcher
+from avfs_proto.v1 import daemon_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """The process that serves one mount."""
+
+    workspace: str
+    pid: int
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class DaemonStatus:
+    pid: int
+    version: str
+    started: datetime
+    store: Path
+    store_size: int
+    format: int
+    mounts: Path
+    workers: tuple[Worker, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that is wrong in the store, and what it affects."""
+
+    message: str
+    workspace: str | None
+    commit: str | None
+    path: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class CheckReport:
+    """The store is sound if there are no problems."""
+
+    problems: tuple[Problem, ...]
+    objects: int
+    workspaces: int
+
+
+def _status_from(message: pb.StatusResponse) -> DaemonStatus:
+    return DaemonStatus(
+        pid=message.pid,
+        version=message.version,
+        started=_wire.moment(message.started),
+        store=Path(message.store),
+        store_size=message.store_size,
+        format=message.format,
+        mounts=Path(message.mounts),
+        workers=tuple(Worker(worker.workspace, worker.pid, Path(worker.path)) for worker in message.workers),
+    )
+
+
+class DaemonMethods(ClientHandle):
+    def status(self) -> DaemonStatus:
+        """Describes the daemon and its workers."""
+        return _status_from(self._connection.unary("Daemon/Status", pb.StatusRequest(), pb.StatusResponse))
+
+    def check(self, *, progress: OnProgress | None = None) -> CheckReport:
+        """Verifies every object and reference in the store. Workspaces can be used meanwhile."""
+        problems: list[Problem] = []
+        part = pb.CheckResponse()
+        for part in self._connection.stream("Daemon/Check", pb.CheckRequest(), pb.CheckResponse):
+            problems += (
+                Problem(found.message, found.workspace or None, found.commit or None, os.fsdecode(found.path) or None)
+                for found in part.problems
+            )
+            if progress:
+                progress(Progress(part.objects, part.total))
+        return CheckReport(tuple(problems), part.objects, part.workspaces)
+
+    def stop_daemon(self) -> int | None:
+        """Saves and unmounts every workspace, and waits for the daemon to end. Its pid, or None if none ran."""
+        home = self._connection.home
+        if home:
+            launcher.wait_until(lambda: launcher.answers(home) or not launcher.is_running(home))
+            if not launcher.is_running(home):
+                return None
+            if not self._connection.comes_back():
+                return None
+        pid = self._connection.once("Daemon/Stop", pb.StopRequest(), pb.StopResponse).pid
+
+        def ended() -> bool:
+            if home and not launcher.is_running(home):
+                return True
+            # Another client may have started its successor already.
+            status = self._status_now()
+            return status.pid != pid if status else home is None
+
+        if not launcher.wait_until(ended):
+            raise Error(f"the daemon (pid {pid}) has not ended in {launcher.PATIENCE_SECONDS} s", "see its log")
+        return pid
+
+    def restart_daemon(self) -> DaemonStatus:
+        """Starts the daemon's program afresh, and waits for it. Mounts stay as they are."""
+        self.status()
+        before = _wire.moment(self._connection.once("Daemon/Restart", pb.RestartRequest(), pb.RestartResponse).started)
+        home = self._connection.home
+
+        def restarted() -> bool:
+            if home and not launcher.is_running(home):
+                self._connection.open()  # It failed to come back. Starting it says why.
+            status = self._status_now()
+            return status is not None and status.started != before
+
+        if not launcher.wait_until(restarted):
+            raise Unreachable(f"the daemon has not come back in {launcher.PATIENCE_SECONDS} s", "see its log")
+        return self.status()
+
+    def _status_now(self) -> DaemonStatus | None:
+        try:
+            return _status_from(self._connection.once("Daemon/Status", pb.StatusRequest(), pb.StatusResponse))
+        except Unavailable:
+            return None

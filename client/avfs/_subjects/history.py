@@ -1,0 +1,90 @@
+"""Snapshots: making, listing and restoring them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from avfs import _wire
+from avfs._errors import InvalidArgument, quoted
+from avfs._revisions import Revision
+from avfs._subjects.handles import WorkspaceHandle
+from avfs_proto.v1 import history_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """A state of a workspace, for good."""
+
+    id: str
+    parents: tuple[str, ...]
+    time: datetime
+    message: str
+    names: tuple[str, ...]
+    cause: str
+    """What made it, such as `create`, `snapshot`, `call` or `restore`."""
+    workspace: str
+    """The workspace that made it, which may be an ancestor."""
+    call: int | None
+    tool: str | None
+
+
+def _commit_from(message: pb.Commit) -> Commit:
+    return Commit(
+        id=message.id,
+        parents=tuple(message.parents),
+        time=_wire.moment(message.time),
+        message=message.message,
+        names=tuple(message.names),
+        cause=message.cause,
+        workspace=message.workspace,
+        call=message.call or None,
+        tool=message.tool or None,
+    )
+
+
+class HistoryMethods(WorkspaceHandle):
+    def snapshot(
+        self, message: str = "", *, name: str | None = None, request_id: str | None = None, if_head: str | None = None
+    ) -> str:
+        """Adds the live state to history, unless the head holds it already, and returns the commit's id."""
+        request = pb.SnapshotRequest(
+            workspace=self.name,
+            message=_wire.text(message),
+            name=_wire.text(name or ""),
+            guard=_wire.guard(request_id, if_head),
+        )
+        return self._connection.unary("History/Snapshot", request, pb.SnapshotResponse).commit
+
+    def restore(
+        self,
+        revision: Revision,
+        paths: Iterable[_wire.PathLike] = (),
+        *,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> str:
+        """Sets the live state, or only `paths`, to a commit's. Returns the commit that holds the state before."""
+        target = self._revision(revision)
+        # The daemon changes the workspace that the revision names, and that must be this one.
+        if target.partition("@")[0] != self.name:
+            raise InvalidArgument(f"{quoted(target)} is not a revision of {self.name}", "fork that revision instead")
+        request = pb.RestoreRequest(revision=target, paths=_wire.paths(paths), guard=_wire.guard(request_id, if_head))
+        return self._connection.unary("History/Restore", request, pb.RestoreResponse).before
+
+    def log(
+        self, revision: Revision | None = None, *, limit: int | None = None, paths: Iterable[_wire.PathLike] = ()
+    ) -> list[Commit]:
+        """A commit (by default the head) and those behind it, newest first; with `paths`, those that changed one."""
+        return list(self.iter_log(revision, limit=limit, paths=paths))
+
+    def iter_log(
+        self, revision: Revision | None = None, *, limit: int | None = None, paths: Iterable[_wire.PathLike] = ()
+    ) -> Iterator[Commit]:
+        """As `log`, one at a time."""
+        if limit == 0:
+            return
+        request = pb.LogRequest(
+            revision=self._revision(revision), limit=_wire.count("a limit", limit or 0), paths=_wire.paths(paths)
+        )
+        for part in self._connection.stream("History/Log", request, pb.LogResponse):
+            yield from map(_commit_from, part.commits)

@@ -1,0 +1,97 @@
+"""Creating, finding and deleting workspaces."""
+
+import builtins
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+from avfs import _wire
+from avfs._errors import IncompleteImport, InvalidArgument, quoted
+from avfs._progress import OnProgress
+from avfs._subjects.handles import ClientHandle, WorkspaceInfo, info_from, placement
+from avfs._workspace import Workspace
+from avfs_proto.v1 import workspaces_pb2 as pb
+
+
+class WorkspacesMethods(ClientHandle):
+    def create(
+        self,
+        name: str,
+        source: _wire.PathLike | IO[bytes] | None = None,
+        *,
+        at: _wire.PathLike | None = None,
+        mount: bool = True,
+        exclude: Iterable[str] = (),
+        xattrs: bool = False,
+        labels: Mapping[str, str] | None = None,
+        opaque: Iterable[str] = (),
+        progress: OnProgress | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Workspace:
+        """Makes a workspace: empty, or from a folder, a tar or an open tar, which is only read.
+
+        `exclude` has the syntax of `.gitignore`. If some files cannot be read, the workspace is made without them
+        and `IncompleteImport` carries it. A new workspace has no head, so any `if_head` is refused.
+        """
+        request = pb.CreateRequest(
+            name=_wire.text(name),
+            placement=placement(at, mount),
+            labels=_wire.labels(labels),
+            xattrs=xattrs,
+            opaque=_wire.texts(opaque),
+            guard=_wire.guard(request_id, if_head),
+        )
+        if source is None:
+            created = self._connection.unary("Workspaces/Create", request, pb.CreateResponse)
+            return Workspace(self._connection, created.workspace)
+
+        from avfs._sources import importing  # Slow to load, and few commands need it.
+
+        answer, reading = importing.send(self._connection, request, source, exclude, progress)
+        workspace = Workspace(self._connection, answer.workspace, [*reading.notices, *answer.warnings])
+        if reading.unreadable:
+            raise _incomplete(workspace, reading.unreadable)
+        return workspace
+
+    def workspace(self, name: str) -> Workspace:
+        """The workspace of that name."""
+        answer = self._connection.unary("Workspaces/Get", pb.GetRequest(workspace=_wire.text(name)), pb.GetResponse)
+        return Workspace(self._connection, answer.workspace)
+
+    def list(self, labels: Mapping[str, str] | None = None) -> builtins.list[WorkspaceInfo]:
+        """The workspaces that have all of `labels`, in order of name."""
+        parts = self._connection.stream("Workspaces/List", pb.ListRequest(labels=_wire.labels(labels)), pb.ListResponse)
+        return [info_from(message) for part in parts for message in part.workspaces]
+
+    def delete(
+        self,
+        *names: str,
+        labels: Mapping[str, str] | None = None,
+        force: bool = False,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> builtins.list[str]:
+        """Deletes by name or by label, all or none, and returns the names. Forks live on.
+
+        `force` is needed for one that is in use or has changes that no snapshot holds.
+        """
+        if bool(names) == bool(labels):
+            raise InvalidArgument("give either the names or the labels of the workspaces to delete")
+        request = pb.DeleteRequest(
+            workspaces=_wire.texts(names),
+            labels=_wire.labels(labels),
+            force=force,
+            guard=_wire.guard(request_id, if_head),
+        )
+        return [*self._connection.unary("Workspaces/Delete", request, pb.DeleteResponse).workspaces]
+
+
+def _incomplete(workspace: Workspace, reasons: Mapping[str, str]) -> IncompleteImport:
+    paths = tuple(reasons)
+    others = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    error = IncompleteImport(
+        f"{workspace.name} was created without {', '.join(map(quoted, paths[:3]))}{others}, which could not be read",
+        "exclude what is not needed, or make it readable and create the workspace again",
+    )
+    error.workspace, error.paths, error.reasons = workspace, paths, reasons
+    return error

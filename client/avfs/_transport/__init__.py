@@ -1,0 +1,1 @@
+"""Reaching the daemon. The rest of the SDK sees only `connection.Connection`."""

@@ -1,0 +1,29 @@
+"""Ending a stream from another thread than the one that waits on it."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+
+
+class Cancellation:
+    """Streams that are opened while this is `CURRENT` end when it is cancelled."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cancelled = False
+        self._cancel: Callable[[], object] | None = None
+
+    def watch(self, cancel: Callable[[], object]) -> None:
+        with self._lock:
+            self._cancel = cancel
+            if self._cancelled:
+                cancel()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            if self._cancel:
+                self._cancel()
+
+
+CURRENT: contextvars.ContextVar[Cancellation | None] = contextvars.ContextVar("cancellation", default=None)

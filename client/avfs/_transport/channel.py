@@ -1,0 +1,115 @@
+"""One attempt at each kind of gRPC call, in bytes. The only module that knows grpc."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import grpc
+
+from avfs import _errors
+from avfs._transport import cancellation
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # The default second of back-off would be added to the first request after each restart of the daemon.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 200),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_NOT_SENT = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+_BY_CODE = {
+    grpc.StatusCode.INVALID_ARGUMENT: _errors.InvalidArgument,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: _errors.InvalidArgument,
+}
+
+
+class Disconnected(Exception):
+    """The daemon gave no answer. Unless `sent`, it certainly never saw the request."""
+
+    def __init__(self, details: str, *, sent: bool) -> None:
+        super().__init__(details)
+        self.sent = sent
+
+
+class Channel:
+    def __init__(self, address: str, token: str | None) -> None:
+        """`address` is an absolute path, or host:port."""
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._closed = False
+        self._channel: Any
+        if address.startswith("/"):
+            target = "unix:" + quote(address, errors="surrogateescape")
+            self._channel = grpc.insecure_channel(target, (*_OPTIONS, ("grpc.default_authority", "localhost")))
+        else:
+            # A token never crosses a network in the clear.
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), _OPTIONS)
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+
+    def unary(self, method: str, request: bytes) -> bytes:
+        try:
+            answer: bytes = self._channel.unary_unary(method)(request, metadata=self._metadata)
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+        return answer
+
+    def stream(self, method: str, request: bytes) -> Generator[bytes, None, None]:
+        call = self._channel.unary_stream(method)(request, metadata=self._metadata)
+        if scope := cancellation.CURRENT.get():
+            scope.watch(call.cancel)
+        try:
+            yield from call
+        except grpc.RpcError as error:
+            raise (_errors.Error("cancelled") if call.cancelled() else self._translated(error)) from None
+        finally:
+            call.cancel()
+
+    def upload(self, method: str, requests: Iterable[bytes]) -> bytes:
+        # grpc would run `requests` on a thread of its own, log what it raises, and report UNKNOWN. So it runs here.
+        outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        room = threading.Semaphore(2)
+
+        def drain() -> Iterator[bytes]:
+            while (request := outbox.get()) is not None:
+                room.release()
+                yield request
+
+        call = self._channel.stream_unary(method).future(drain(), metadata=self._metadata)
+        try:
+            call.add_done_callback(lambda _: room.release())
+            if scope := cancellation.CURRENT.get():
+                scope.watch(call.cancel)
+            for request in requests:
+                room.acquire()
+                if call.done():
+                    break
+                outbox.put(request)
+            outbox.put(None)
+            answer: bytes = call.result()
+        except grpc.RpcError as error:
+            raise self._translated(error) from None
+        except grpc.FutureCancelledError:
+            raise _errors.Error("cancelled") from None
+        finally:
+            call.cancel()
+            outbox.put(None)
+        return answer
+
+    def _translated(self, error: Any) -> Exception:
+        code, details = error.code(), error.details() or error.code().name
+        for key, value in error.trailing_metadata() or ():
+            if key == "avfs-error":
+                message, _, hint = details.partition("\nhint: ")
+                return _errors.named(value)(message, hint)
+        if self._closed:
+            return _errors.FailedPrecondition("the client is closed")
+        # A daemon that is shutting down cancels what is still running.
+        if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            return Disconnected(details, sent=not details.startswith(_NOT_SENT))
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return _errors.FailedPrecondition("the daemon is older than this client", "run 'avfs daemon restart'")
+        return _BY_CODE.get(code, _errors.Error)(details)

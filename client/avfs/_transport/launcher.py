@@ -1,0 +1,121 @@
+"""Starting the per-user daemon, and waiting for it."""
+
+import fcntl
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from avfs._errors import Unreachable
+from avfs_proto.home import Home
+
+COMMAND = (sys.executable, "-P", "-m", "avfs_daemon")
+PATIENCE_SECONDS = 120
+"""A daemon that is starting or stopping mounts or saves every workspace first."""
+
+_LOCK_IS_HELD = 3
+_POLL_SECONDS = 0.01
+
+
+def answers(home: Home) -> bool:
+    # A plain socket, because a gRPC channel backs off after each failure.
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(home.socket)
+        except BlockingIOError:  # Its backlog is full.
+            return True
+        except PermissionError:
+            raise Unreachable(
+                f"the daemon's socket {home.socket} belongs to another user", "set AVFS_HOME to a folder of your own"
+            ) from None
+        except OSError:
+            return False
+    return True
+
+
+def is_running(home: Home) -> bool:
+    """Also true while it starts or stops, when it does not answer."""
+    try:
+        with open(home.lock, "rb") as lock:
+            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def wait_until(condition: Callable[[], bool], seconds: float = PATIENCE_SECONDS) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def ensure(home: Home) -> None:
+    """Returns when a daemon answers."""
+    if problem := home.socket_problem():
+        raise Unreachable(*problem)
+    if answers(home):
+        return
+    try:
+        os.makedirs(os.path.dirname(home.log), 0o700, exist_ok=True)
+        with open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as turn:
+            # Of many first commands, only the one that has locked the log pays for a new process.
+            started = wait_until(lambda: answers(home) or (_try_lock(turn.fileno(), fcntl.LOCK_EX) and _start(home)))
+    except OSError as error:
+        raise Unreachable(
+            f"cannot start the daemon: {error.filename or home.log}: {error.strerror}",
+            "set AVFS_HOME to a folder that you can write",
+        ) from None
+    if not started:
+        raise Unreachable(f"the daemon has not answered on {home.socket} in {PATIENCE_SECONDS} s", f"see {home.log}")
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _start(home: Home) -> bool:
+    """Whether a new daemon answers. False if another holds the lock: it may be starting or stopping."""
+    import subprocess
+
+    if is_running(home):
+        return False
+    # A description of its own: the daemon would keep the lock of ours.
+    with open(home.log, "ab") as log:
+        start = log.tell()
+        process = subprocess.Popen(
+            COMMAND,
+            cwd="/",
+            env={**os.environ, "AVFS_HOME": home.folder} if home.folder else None,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    # The daemon may end before a long-lived client does, and must not linger as its zombie.
+    threading.Thread(target=process.wait, name="avfs-reaper", daemon=True).start()
+    wait_until(lambda: process.returncode is not None or answers(home))
+    if process.returncode not in (None, _LOCK_IS_HELD):
+        raise _failure(home, start, process.returncode)
+    return answers(home)
+
+
+def _failure(home: Home, start: int, status: int) -> Unreachable:
+    with open(home.log, "rb") as log:
+        log.seek(start)
+        lines = log.read().decode(errors="replace").splitlines()
+    message, hint = f"it ended with status {status}", f"see {home.log}"
+    for line in lines:
+        if line.startswith("avfs: "):
+            message = line.removeprefix("avfs: ")
+        elif line.startswith("hint: "):
+            hint = line.removeprefix("hint: ")
+    return Unreachable(f"cannot start the daemon: {message}", hint)

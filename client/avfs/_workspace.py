@@ -1,0 +1,23 @@
+"""A workspace: one class for each subject, put together."""
+
+from avfs._subjects.calls import CallMethods
+from avfs._subjects.changes import ChangeMethods
+from avfs._subjects.files import FileMethods
+from avfs._subjects.forks import ForkMethods
+from avfs._subjects.history import HistoryMethods
+from avfs._subjects.mounts import MountMethods
+
+
+class Workspace(
+    CallMethods,
+    ChangeMethods,
+    FileMethods,
+    ForkMethods,
+    HistoryMethods,
+    MountMethods,
+):
+    """A live directory tree with a history, from `Client.create`, `Client.workspace` or `fork`.
+
+    A revision is the X of `WS@X` (`"green"`, `"call:1"`), a full `WS@X`, a `datetime`, or a workspace, which means
+    its live state. Every change takes `request_id`, so that a retry happens once, and `if_head`.
+    """
