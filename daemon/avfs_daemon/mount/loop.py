@@ -6,10 +6,14 @@ reaches trio through the module attribute `pyfuse3.trio`, so this puts a stand-i
 
 import os
 import select
+import threading
 from types import SimpleNamespace
 
 import pyfuse3
 import trio
+
+between_requests = threading.Lock()
+"""The loop holds it except while it waits. Whoever takes it stops the loop, with no request half done."""
 
 
 class _NoLock:
@@ -34,7 +38,11 @@ class _Wait:
             # then hold the GIL until the next request, and stop the saver and the control thread with it.
             os.set_blocking(descriptor, False)
             self._poll.register(descriptor, select.POLLIN)
-        self._poll.poll()
+        between_requests.release()
+        try:
+            self._poll.poll()
+        finally:
+            between_requests.acquire()
 
 
 def serve() -> None:
@@ -47,7 +55,8 @@ def serve() -> None:
     vars(pyfuse3)["trio"] = SimpleNamespace(
         Lock=_NoLock, lowlevel=lowlevel, open_nursery=trio.open_nursery, ClosedResourceError=trio.ClosedResourceError
     )
-    trio.run(_serve)
+    with between_requests:
+        trio.run(_serve)
 
 
 async def _serve() -> None:

@@ -1,0 +1,29 @@
+"""Warnings about the files that tie a copy of a project to the folder where the original is."""
+
+from itertools import islice
+
+from avfs_store import files, paths, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import quoted
+from avfs_store.objects import Reader
+
+# The cost of a fork must not follow the tree, so this looks only where such files usually are.
+_FOLDERS = 48
+
+
+def warnings(reader: Reader, root: Entry) -> list[str]:
+    found = []
+    folders = [entry for entry in islice(trees.children(reader, root), 4 * _FOLDERS) if entry.is_folder][:_FOLDERS]
+    for folder in [root, *folders]:
+        if folder is not root and trees.child(reader, folder, b"pyvenv.cfg"):
+            found.append(
+                f"the virtual environment {quoted(folder.name)} holds absolute paths: outside 'avfs run', its pip and "
+                "its editable installs use the original folder"
+            )
+        git = trees.child(reader, folder, b".git")
+        if git and git.is_file and files.read(reader, git, 0, 9) == b"gitdir: /":
+            found.append(
+                f"{quoted(paths.join(folder.name, b'.git'))} belongs to a git worktree: outside 'avfs run', git "
+                "writes to the original repository"
+            )
+    return found

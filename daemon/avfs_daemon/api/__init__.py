@@ -1,0 +1,1 @@
+"""The gRPC services. They translate and call; the store and the workspace layer decide."""

@@ -1,0 +1,61 @@
+"""avfs.v1.Daemon"""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from avfs_daemon.api import messages
+from avfs_daemon.api.service import Caller, Service
+from avfs_daemon.core import Core
+from avfs_proto.v1 import daemon_pb2 as api
+from avfs_store.check import Check, Problem
+from avfs_store.database import FORMAT_VERSION
+
+
+class Daemon(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["Daemon"]
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(core)
+        self._started = messages.timestamp(time.time_ns())
+        self._version = version("avfs")
+
+    def status(self, request: api.StatusRequest, caller: Caller) -> api.StatusResponse:
+        workers = ((workspace, self.core.supervisor.worker(workspace)) for workspace in self.core.workspaces())
+        return api.StatusResponse(
+            pid=os.getpid(),
+            version=self._version,
+            started=self._started,
+            store=messages.host_path(os.fsencode(self.core.home.store)),
+            store_size=self.core.db.file_size(),
+            format=FORMAT_VERSION,
+            workers=[
+                api.Worker(workspace=workspace.name, pid=worker.pid, path=messages.host_path(worker.mount_path))
+                for workspace, worker in workers
+                if worker
+            ],
+            mounts=messages.host_path(os.fsencode(self.core.home.mounts)),
+        )
+
+    def stop(self, request: api.StopRequest, caller: Caller) -> api.StopResponse:
+        # Requests that are under way, this one included, are given time to answer.
+        os.kill(os.getpid(), signal.SIGTERM)
+        return api.StopResponse(pid=os.getpid())
+
+    def restart(self, request: api.RestartRequest, caller: Caller) -> api.RestartResponse:
+        os.kill(os.getpid(), signal.SIGHUP)
+        return api.RestartResponse(started=self._started)
+
+    def check(self, request: api.CheckRequest, caller: Caller) -> Iterator[api.CheckResponse]:
+        check = Check(self.core.db)
+        for found in check.run():
+            if isinstance(found, Problem):
+                problem = api.Problem(
+                    message=found.message, workspace=found.workspace, commit=found.commit.hex(), path=found.path
+                )
+                yield api.CheckResponse(problems=[problem], objects=check.objects, total=check.objects)
+            else:
+                yield api.CheckResponse(objects=found.objects, total=found.total)
+        yield api.CheckResponse(objects=check.objects, total=check.objects, workspaces=check.workspaces)

@@ -1,0 +1,121 @@
+"""avfs.v1.History"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from avfs_daemon.api import messages
+from avfs_daemon.api.service import Caller, Service, batches, conditions
+from avfs_daemon.core import Revision
+from avfs_daemon.workspace.operations.snapshots import Restore, Snapshot, check_paths
+from avfs_proto.v1 import history_pb2 as api
+from avfs_store import commits, diff, names, patches, revisions
+from avfs_store.commits import Commit
+from avfs_store.diff import Change
+from avfs_store.entries import Entry
+from avfs_store.errors import InvalidArgument
+from avfs_store.ids import ObjectId
+from avfs_store.objects import Reader
+from avfs_store.paths import Selection
+from avfs_store.report import Fold, report
+
+_PATCH_PIECE = 1 << 20
+
+
+class History(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["History"]
+
+    def snapshot(self, request: api.SnapshotRequest, caller: Caller) -> api.SnapshotResponse:
+        names.check_length("the message", request.message, commits.MAX_MESSAGE_BYTES)
+        if request.name:
+            names.check_snapshot_name(request.name)
+        done = self.core.supervisor.perform(
+            self.core.workspace(request.workspace),
+            Snapshot(request.message, request.name),
+            conditions(request.guard, request),
+        )
+        return api.SnapshotResponse(commit=done.commit.hex(), created=done.created)
+
+    def restore(self, request: api.RestoreRequest, caller: Caller) -> api.RestoreResponse:
+        workspace, commit = self.core.resolve(request.revision)
+        if commit is None:
+            raise InvalidArgument(
+                f"'{workspace.name}' is the live state itself", f"say what to go back to, as in {workspace.name}@head"
+            )
+        operation = Restore(commit, tuple(Selection(request.paths).paths))
+        done = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
+        return api.RestoreResponse(before=done.before.hex(), after=done.after.hex())
+
+    def log(self, request: api.LogRequest, caller: Caller) -> Iterator[api.LogResponse]:
+        reader = self.core.reader
+        workspace, start = self.core.resolve(request.revision)
+        pointer = self.core.pointer(workspace)
+        named: dict[ObjectId, list[str]] = defaultdict(list)
+        for item in names.NAMES.items(reader, pointer.names):
+            named[item.commit].append(item.name.decode())
+        found = commits.ancestors(reader, start or pointer.head)
+        if request.paths:
+            selection = Selection(request.paths)
+            found = (pair for pair in found if _changes_any(reader, pair[1], selection))
+        limited = islice(found, min(request.limit, 1 << 62) or None)
+        for batch in batches(messages.commit(key, commit, named.get(key, ())) for key, commit in limited):
+            yield api.LogResponse(commits=batch)
+
+    def diff(self, request: api.DiffRequest, caller: Caller) -> Iterator[api.DiffResponse]:
+        core = self.core
+        newer = core.resolve(request.to_revision)
+        older = core.resolve(request.from_revision) if request.from_revision else self._before(request, newer)
+        with core.reading(newer) as new, core.reading(older or newer) as old:
+            selection = Selection(request.paths)
+            check_paths(core.reader, selection, old.root, new.root)
+            opaque = newer.workspace.opaque if request.fold else None
+            rows = report(core.reader, old.root if older else None, new.root, selection, request.exclude, opaque)
+            for batch in batches(changes(core.reader, rows, request.detail)):
+                yield api.DiffResponse(changes=batch)
+
+    def _before(self, request: api.DiffRequest, newer: Revision) -> Revision | None:
+        """What came before a revision. Nothing came before a first commit."""
+        workspace = newer.workspace
+        if newer.commit is None:
+            return Revision(workspace, self.core.pointer(workspace).head)
+        if number := revisions.call_number(revisions.parse(request.to_revision)[1]):
+            return Revision(workspace, revisions.find_call(self.core.reader, workspace, number).before)
+        parents = commits.load(self.core.reader, newer.commit).parents
+        return Revision(workspace, parents[0]) if parents else None
+
+
+def _changes_any(reader: Reader, commit: Commit, selection: Selection) -> bool:
+    """A merge counts only if it differs there from every parent."""
+    before: list[Entry | None] = [commits.load(reader, parent).state.root for parent in commit.parents]
+    return all(any(diff.changes(reader, root, commit.state.root, selection)) for root in before or [None])
+
+
+def changes(reader: Reader, rows: Iterable[Change | Fold], detail: api.Detail.ValueType) -> Iterator[api.Change]:
+    for row in rows:
+        if isinstance(row, Fold):
+            yield api.Change(
+                kind=api.CHANGE_KIND_FOLDED, path=row.path, added=row.added, removed=row.deleted, modified=row.modified
+            )
+            continue
+        change = api.Change(
+            kind=_kind(row),
+            path=row.path,
+            old=messages.entry(row.old_path or row.path, row.old) if row.old else None,
+            new=messages.entry(row.path, row.new) if row.new else None,
+        )
+        if detail != api.DETAIL_UNSPECIFIED:
+            patch = patches.render(reader, row, binary_data=detail == api.DETAIL_BINARY_PATCH)
+            change.added, change.removed, change.binary = patch.added, patch.removed, patch.binary
+            for start in range(0, len(patch.text) if detail != api.DETAIL_COUNTS else 0, _PATCH_PIECE):
+                if start:
+                    change.patch_continues = True
+                    yield change
+                    change = api.Change()
+                change.patch = patch.text[start : start + _PATCH_PIECE]
+        yield change
+
+
+def _kind(change: Change) -> api.ChangeKind.ValueType:
+    if change.old is None or change.new is None:
+        return api.CHANGE_KIND_ADDED if change.new else api.CHANGE_KIND_DELETED
+    return api.CHANGE_KIND_RENAMED if change.old_path else api.CHANGE_KIND_MODIFIED

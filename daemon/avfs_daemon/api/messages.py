@@ -1,0 +1,86 @@
+"""The store's records as protobuf messages."""
+
+from collections.abc import Sequence
+from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from avfs_proto.v1 import calls_pb2, common_pb2, history_pb2
+from avfs_store.calls import Call, Status
+from avfs_store.commits import Commit
+from avfs_store.entries import KIND_BITS, Entry
+from avfs_store.ids import ObjectId
+
+KINDS = {
+    S_IFREG: common_pb2.KIND_FILE,
+    S_IFDIR: common_pb2.KIND_FOLDER,
+    S_IFLNK: common_pb2.KIND_SYMLINK,
+    S_IFIFO: common_pb2.KIND_FIFO,
+    S_IFSOCK: common_pb2.KIND_SOCKET,
+}
+STATUSES = {
+    Status.PENDING: calls_pb2.CALL_STATUS_PENDING,
+    Status.SUCCESS: calls_pb2.CALL_STATUS_SUCCESS,
+    Status.ERROR: calls_pb2.CALL_STATUS_ERROR,
+    Status.INTERRUPTED: calls_pb2.CALL_STATUS_INTERRUPTED,
+}
+
+
+def timestamp(nanoseconds: int) -> Timestamp | None:
+    return Timestamp(seconds=nanoseconds // 10**9, nanos=nanoseconds % 10**9) if nanoseconds else None
+
+
+def host_path(path: bytes) -> str:
+    return path.decode(errors="replace")
+
+
+def entry(path: bytes, found: Entry) -> common_pb2.Entry:
+    return common_pb2.Entry(
+        path=path,
+        kind=KINDS[found.mode & KIND_BITS],
+        mode=found.mode & 0o7777,
+        size=min(found.used, (1 << 64) - 1) if found.is_folder else found.size,
+        mtime_ns=found.mtime,
+        target=found.target,
+        uid=found.uid,
+        gid=found.gid,
+        xattrs=[common_pb2.Xattr(name=name, value=value) for name, value in found.xattrs],
+        inode=found.inode,
+        links=found.links,
+        files=found.files,
+    )
+
+
+def commit(commit_id: ObjectId, found: Commit, names: Sequence[str] = ()) -> history_pb2.Commit:
+    return history_pb2.Commit(
+        id=commit_id.hex(),
+        parents=[parent.hex() for parent in found.parents],
+        time=timestamp(found.time),
+        message=found.message,
+        cause=found.cause,
+        workspace=found.workspace,
+        call=found.call,
+        tool=found.tool,
+        names=names,
+        generation=found.generation,
+    )
+
+
+def call(found: Call) -> calls_pb2.Call:
+    return calls_pb2.Call(
+        id=found.number,
+        tool=found.tool,
+        status=STATUSES[found.status],
+        input=found.input,
+        output=found.output,
+        error=found.error,
+        input_truncated=found.input_truncated,
+        output_truncated=found.output_truncated,
+        started=timestamp(found.started),
+        ended=timestamp(found.ended),
+        before=found.before.hex(),
+        after=found.after.hex(),
+        external_id=found.external_id,
+        deadline=timestamp(found.deadline),
+        overlaps=found.overlaps,
+    )

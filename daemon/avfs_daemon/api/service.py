@@ -1,0 +1,66 @@
+"""What every service is made of."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+from blake3 import blake3
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
+
+from avfs_daemon.core import Core
+from avfs_proto.v1.common_pb2 import Guard
+from avfs_store import names
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.requests import MAX_REQUEST_ID_BYTES, Request
+
+M = TypeVar("M", bound=Message)
+
+_BATCH_BYTES = 256 << 10
+
+
+@dataclass
+class Caller:
+    """The other end of one request."""
+
+    is_there: Callable[[], bool]
+    stopping: threading.Event  # set when the daemon stops or restarts
+
+    def wait(self, seconds: float) -> bool:
+        """For a stream that follows something. False once it should end."""
+        return not self.stopping.wait(seconds) and self.is_there()
+
+
+class Service:
+    """Each RPC is a method in snake case that takes the request, or an iterator of them, and the Caller."""
+
+    descriptor: ClassVar[ServiceDescriptor]
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+
+
+def conditions(guard: Guard, request: Message) -> Request:
+    """`request` is what a retry must repeat exactly."""
+    if guard.if_head and not names.COMMIT_DIGITS.fullmatch(guard.if_head):
+        raise InvalidArgument(f"{quoted(guard.if_head)} is not a commit id", "give 8 or more of its hex digits")
+    if not guard.request_id:
+        return Request(if_head=guard.if_head.lower())
+    names.check_length("the request id", guard.request_id, MAX_REQUEST_ID_BYTES)
+    content = request.DESCRIPTOR.full_name.encode() + b"\0" + request.SerializeToString(deterministic=True)
+    return Request(guard.request_id, blake3(content).digest(16), guard.if_head.lower())
+
+
+def batches(messages: Iterable[M]) -> Iterator[list[M]]:
+    """A stream costs more for each message than for each byte."""
+    batch: list[M] = []
+    size = 0
+    for message in messages:
+        batch.append(message)
+        size += message.ByteSize() + 8
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,16 @@
+"""Every service that the daemon offers."""
+
+from avfs_daemon.api.calls import Calls
+from avfs_daemon.api.daemon import Daemon
+from avfs_daemon.api.files import Files
+from avfs_daemon.api.history import History
+from avfs_daemon.api.service import Service
+from avfs_daemon.api.workspaces import Workspaces
+
+SERVICES: list[type[Service]] = [
+    Calls,
+    Daemon,
+    Files,
+    History,
+    Workspaces,
+]

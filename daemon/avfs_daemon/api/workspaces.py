@@ -1,0 +1,164 @@
+"""avfs.v1.Workspaces"""
+
+import builtins
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+
+from msgspec.structs import replace
+
+from avfs_daemon import absolute_paths
+from avfs_daemon.api import messages
+from avfs_daemon.api.imports import Importer
+from avfs_daemon.api.service import Caller, Service, batches, conditions
+from avfs_daemon.core import Core
+from avfs_daemon.lifecycle import Placement, new_workspace
+from avfs_proto.v1 import workspaces_pb2 as api
+from avfs_store import commits, names
+from avfs_store.commits import State
+from avfs_store.entries import ROOT_INODE, empty_folder
+from avfs_store.errors import InvalidArgument, NotFound, quoted
+from avfs_store.workspaces import DEFAULT_OPAQUE, Workspace
+
+_MAX_LABELS = 64
+_MAX_LABEL_BYTES = 1024
+_MAX_FORKS = 1000
+
+
+class Workspaces(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["Workspaces"]
+
+    def create(self, request: api.CreateRequest, caller: Caller) -> api.CreateResponse:
+        guard, workspace = conditions(request.guard, request), settings(request)
+        state = State(empty_folder(b"", ROOT_INODE, workspace.created))
+        if earlier := self.core.lifecycle.made_earlier(guard):
+            return api.CreateResponse(workspace=describe(self.core, earlier[0]))
+        self.core.lifecycle.check_new(workspace.name, placement(request.placement))
+        with self.core.writer() as writer:
+            made = self.core.lifecycle.create(workspace, writer, state, "", placement(request.placement), guard)
+        return api.CreateResponse(workspace=describe(self.core, made))
+
+    def import_(self, requests: Iterator[api.ImportRequest], caller: Caller) -> api.ImportResponse:
+        first = next(requests, api.ImportRequest())
+        guard = conditions(first.create.guard, api.ImportRequest(create=first.create, source=first.source))
+        if earlier := self.core.lifecycle.made_earlier(guard):
+            return api.ImportResponse(workspace=describe(self.core, earlier[0]))
+        workspace, place = settings(first.create), placement(first.create.placement)
+        names.check_length("the message", first.message, commits.MAX_MESSAGE_BYTES)
+        if first.source:
+            if not os.path.isabs(first.source) or len(first.source) > 4096:
+                raise InvalidArgument(f"the source {quoted(first.source)} is not an absolute path")
+            workspace = replace(workspace, source=first.source.encode(), known_paths=(first.source.encode(),))
+        self.core.lifecycle.check_new(workspace.name, place)
+        with self.core.writer() as writer:
+            importer = Importer(writer, xattrs=workspace.xattrs)
+            for request in chain([first], requests):
+                importer.take(request.items)
+                if request.end:
+                    break
+            else:
+                raise InvalidArgument("the import broke off before its end, so nothing was created")
+            state = State(importer.finish())
+            warnings = absolute_paths.warnings(writer, state.root)
+            made = self.core.lifecycle.create(workspace, writer, state, first.message or "Import", place, guard)
+        return api.ImportResponse(workspace=describe(self.core, made), warnings=warnings)
+
+    def fork(self, request: api.ForkRequest, caller: Caller) -> api.ForkResponse:
+        guard = conditions(request.guard, request)
+        if len(request.names) > _MAX_FORKS:
+            raise InvalidArgument(f"one request can make up to {_MAX_FORKS} forks")
+        made = self.core.lifecycle.made_earlier(guard)
+        if made is None:
+            parent, commit = self.core.resolve(request.revision)
+            forks = [replace(new_workspace(name), labels=_labels(request.labels)) for name in request.names]
+            made = self.core.lifecycle.fork(parent, commit, forks, placement(request.placement), guard)
+        root = commits.load(self.core.reader, made[0].fork_point).state.root
+        return api.ForkResponse(
+            workspaces=[describe(self.core, fork) for fork in made],
+            warnings=absolute_paths.warnings(self.core.reader, root),
+        )
+
+    def mount(self, request: api.MountRequest, caller: Caller) -> api.MountResponse:
+        workspace = self.core.workspace(request.workspace)
+        self.core.lifecycle.mount(workspace, request.at.encode(), conditions(request.guard, request))
+        return api.MountResponse(workspace=describe(self.core, self.core.workspace(request.workspace)))
+
+    def unmount(self, request: api.UnmountRequest, caller: Caller) -> api.UnmountResponse:
+        workspace = self.core.workspace(request.workspace)
+        path = self.core.lifecycle.unmount(workspace, request.force, conditions(request.guard, request))
+        return api.UnmountResponse(path=messages.host_path(path))
+
+    def get(self, request: api.GetRequest, caller: Caller) -> api.GetResponse:
+        return api.GetResponse(workspace=describe(self.core, self.core.workspace(request.workspace)))
+
+    def list(self, request: api.ListRequest, caller: Caller) -> Iterator[api.ListResponse]:
+        def described() -> Iterator[api.Workspace]:
+            for workspace in self._labelled(request.labels):
+                # It may have been deleted since the list was read.
+                with suppress(NotFound):
+                    yield describe(self.core, workspace)
+
+        for batch in batches(described()):
+            yield api.ListResponse(workspaces=batch)
+
+    def delete(self, request: api.DeleteRequest, caller: Caller) -> api.DeleteResponse:
+        if bool(request.workspaces) == bool(request.labels):
+            raise InvalidArgument("say which workspaces to delete, either by name or by label")
+        guard = conditions(request.guard, request)
+        deleted = self.core.lifecycle.deleted_earlier(guard)
+        if deleted is None:
+            named = [self.core.workspace(name) for name in dict.fromkeys(request.workspaces)]
+            deleted = self.core.lifecycle.delete(named or self._labelled(request.labels), request.force, guard)
+        return api.DeleteResponse(workspaces=deleted)
+
+    def _labelled(self, labels: Mapping[str, str]) -> builtins.list[Workspace]:
+        return [workspace for workspace in self.core.workspaces() if dict(labels).items() <= workspace.labels.items()]
+
+
+def describe(core: Core, workspace: Workspace) -> api.Workspace:
+    pointer, worker = core.pointer(workspace), core.supervisor.worker(workspace)
+    return api.Workspace(
+        name=workspace.name,
+        id=workspace.id.hex(),
+        path=messages.host_path(worker.mount_path) if worker else "",
+        head=pointer.head.hex(),
+        created=messages.timestamp(workspace.created),
+        labels=workspace.labels,
+        xattrs=workspace.xattrs,
+        source=messages.host_path(workspace.source),
+        known_paths=map(messages.host_path, workspace.known_paths),
+        forked_from=workspace.forked_from,
+        fork_point=workspace.fork_point.hex(),
+        files=pointer.state.root.files,
+        size=pointer.state.root.used,
+        calls=pointer.calls,
+        opaque=workspace.opaque,
+        head_time=messages.timestamp(commits.load(core.reader, pointer.head).time),
+        mount_error=core.supervisor.mount_error(workspace),
+    )
+
+
+def placement(given: api.Placement) -> Placement:
+    return Placement(not given.no_mount, given.at.encode())
+
+
+def settings(request: api.CreateRequest) -> Workspace:
+    if request.guard.if_head:
+        raise InvalidArgument("a new workspace has no head to make its creation conditional on")
+    if len(request.opaque) > _MAX_LABELS or any(not 0 < len(name) < 256 or "/" in name for name in request.opaque):
+        raise InvalidArgument(f"opaque folders are up to {_MAX_LABELS} patterns for one name each, such as 'target'")
+    return replace(
+        new_workspace(request.name),
+        labels=_labels(request.labels),
+        xattrs=request.xattrs,
+        opaque=tuple(dict.fromkeys([*DEFAULT_OPAQUE, *request.opaque])),
+    )
+
+
+def _labels(given: Mapping[str, str]) -> dict[str, str]:
+    if len(given) > _MAX_LABELS or "" in given:
+        raise InvalidArgument(f"a workspace can have up to {_MAX_LABELS} labels, and each needs a key")
+    for key, value in given.items():
+        names.check_length(f"the label {quoted(key)}", key + value, _MAX_LABEL_BYTES)
+    return dict(sorted(given.items()))

@@ -1,0 +1,70 @@
+"""The parts of a running daemon, and the reading of revisions, which every service needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from avfs_daemon.interruptions import Interruptions
+from avfs_daemon.lifecycle import Lifecycle
+from avfs_daemon.supervisor import Supervisor
+from avfs_proto.home import Home
+from avfs_store import commits, leases, revisions, workspaces
+from avfs_store.commits import State
+from avfs_store.database import Database
+from avfs_store.ids import ObjectId
+from avfs_store.objects import Reader
+from avfs_store.workspaces import Pointer, Workspace
+from avfs_store.writer import Writer
+
+
+class Revision(NamedTuple):
+    workspace: Workspace
+    commit: ObjectId | None  # None for the live state
+
+
+class Core:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.db = Database(Path(home.store))
+        self.reader = Reader(self.db)
+        self.supervisor = Supervisor(self.reader, home)
+        self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
+        self.interruptions = Interruptions(self.db, self.supervisor)
+
+    def start(self) -> None:
+        with self.db.write() as txn:
+            leases.drop_all(txn, leases.DAEMON)
+        self.supervisor.resume(self.workspaces())
+        self.interruptions.start()
+
+    def close(self, *, unmount: bool) -> None:
+        self.supervisor.close(self.workspaces() if unmount else [])
+
+    def writer(self) -> Writer:
+        return Writer(self.reader, leases.DAEMON)
+
+    def workspaces(self) -> list[Workspace]:
+        with self.db.read() as txn:
+            return workspaces.every(txn)
+
+    def workspace(self, name: str) -> Workspace:
+        with self.db.read() as txn:
+            return workspaces.named(txn, name)
+
+    def pointer(self, workspace: Workspace) -> Pointer:
+        with self.db.read() as txn:
+            return workspaces.pointer(txn, workspace)
+
+    def resolve(self, revision: str) -> Revision:
+        name, selector = revisions.parse(revision)
+        workspace = self.workspace(name)
+        return Revision(workspace, None if selector is None else revisions.resolve(self.reader, workspace, selector))
+
+    @contextmanager
+    def reading(self, revision: Revision) -> Iterator[State]:
+        """A revision's state, which can be read until the block ends."""
+        if revision.commit is None:
+            yield self.supervisor.live_state(revision.workspace)
+        else:
+            yield commits.load(self.reader, revision.commit).state

@@ -1,0 +1,75 @@
+"""Interrupting the calls that nobody will end: past their deadline, with a dead holder, or from before a reboot."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from avfs_daemon import processes
+from avfs_daemon.supervisor import Supervisor
+from avfs_daemon.workspace.operations.calls import EndCall
+from avfs_store import calls, workspaces
+from avfs_store.calls import Status, Watch
+from avfs_store.database import Database
+from avfs_store.errors import Conflict, Error, NotFound
+from avfs_store.ids import WorkspaceId
+from avfs_store.tables import key_number
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_RETRY_SECONDS = 10.0
+
+
+class Interruptions:
+    def __init__(self, db: Database, supervisor: Supervisor) -> None:
+        self._db = db
+        self._supervisor = supervisor
+        self._watching = threading.Event()
+
+    def start(self) -> None:
+        self._watching.set()
+        threading.Thread(target=self._run, name="interruptions", daemon=True).start()
+
+    def watch(self) -> None:
+        """Call after opening a call that has a deadline or a holder. With none open, nothing polls."""
+        self._watching.set()
+
+    def sweep(self, workspace_id: bytes = b"") -> bool:
+        """Interrupt what is due, in one workspace or all. True if another call may become due."""
+        with self._db.read() as txn:
+            watches = list(calls.PENDING.scan(txn, workspace_id))
+        for key, watch in watches:
+            if reason := _reason(watch):
+                self.interrupt(WorkspaceId(key[:-8]), key_number(key), reason)
+        return any(watch.deadline or watch.pid for _, watch in watches)
+
+    def interrupt(self, workspace_id: WorkspaceId, number: int, reason: str) -> None:
+        # The call may have ended, or the workspace gone, in the meantime.
+        with suppress(Conflict, NotFound):
+            with self._db.read() as txn:
+                workspace = workspaces.by_id(txn, workspace_id)
+            self._supervisor.perform(workspace, EndCall(number, Status.INTERRUPTED, error=reason))
+
+    def _run(self) -> None:
+        while True:
+            self._watching.wait()
+            time.sleep(_POLL_SECONDS)
+            self._watching.clear()
+            try:
+                if self.sweep():
+                    self._watching.set()
+            except Error as error:
+                log.error("cannot interrupt a call: %s", error.message)
+                time.sleep(_RETRY_SECONDS)
+                self._watching.set()
+
+
+def _reason(watch: Watch) -> str:
+    if watch.boot_id != processes.boot_id():
+        return "the host restarted"
+    if watch.deadline and watch.deadline <= time.time_ns():
+        return "its deadline passed"
+    if watch.pid and processes.start_time(watch.pid) != watch.pid_start:
+        return "the process that held it died"
+    return ""

@@ -1,0 +1,290 @@
+"""Creating, forking, mounting and deleting workspaces. Each happens whole, or leaves nothing behind."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_daemon.mount import mountpoints
+from avfs_daemon.supervisor import Supervisor
+from avfs_daemon.workspace import owner
+from avfs_daemon.workspace.operations.snapshots import Snapshot
+from avfs_proto.home import Home
+from avfs_store import commits, diff, events, leases, names, requests, workspaces
+from avfs_store.commits import Commit, State
+from avfs_store.database import Txn
+from avfs_store.errors import AlreadyExists, FailedPrecondition, InvalidArgument, quoted
+from avfs_store.events import Event
+from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
+from avfs_store.objects import Reader
+from avfs_store.paths import is_within
+from avfs_store.requests import Request
+from avfs_store.workspaces import Pointer, Workspace
+from avfs_store.writer import Writer
+
+_KNOWN_PATHS = 32
+
+
+class Placement(NamedTuple):
+    mount: bool = True
+    at: bytes = b""
+
+
+def new_workspace(name: str) -> Workspace:
+    names.check_workspace_name(name)
+    return Workspace(WorkspaceId(os.urandom(16)), name, time.time_ns())
+
+
+class Lifecycle:
+    def __init__(self, reader: Reader, supervisor: Supervisor, home: Home) -> None:
+        self._reader = reader
+        self._db = reader.db
+        self._supervisor = supervisor
+        self._home = home
+        self._claimed: set[bytes] = set()
+        self._claims = threading.Condition()
+
+    def made_earlier(self, request: Request) -> list[Workspace] | None:
+        """The workspaces that this request made, if it is a retry."""
+        with self._db.read() as txn:
+            result = requests.earlier_result(txn, request)
+            if result is None:
+                return None
+            return [workspaces.by_id(txn, made) for made in msgspec.msgpack.decode(result, type=list[WorkspaceId])]
+
+    def check_new(self, name: str, placement: Placement) -> None:
+        """Fail now, before a long import or a snapshot, for what would fail after it."""
+        with self._db.read() as txn:
+            workspaces.check_free(txn, name)
+        self._mount_path(name, placement)
+
+    def create(
+        self, workspace: Workspace, writer: Writer, state: State, message: str, placement: Placement, request: Request
+    ) -> Workspace:
+        """With a message it counts as imported."""
+        cause = "import" if message else "create"
+        first = Commit(state, (), 0, time.time_ns(), message or "Create", cause, workspace.id, workspace.name)
+        return self.add([workspace], writer, Pointer(commits.store(writer, first), state), placement, request)[0]
+
+    def fork(
+        self,
+        parent: Workspace,
+        commit_id: ObjectId | None,
+        forks: Sequence[Workspace],
+        placement: Placement,
+        request: Request,
+    ) -> list[Workspace]:
+        """From the live state if there is no commit."""
+        if not forks or len({fork.name for fork in forks}) < len(forks):
+            raise InvalidArgument("a fork needs one or more names, each of them once")
+        if placement.at and len(forks) > 1:
+            raise InvalidArgument("one mount point cannot serve several forks", "leave out --at")
+        for fork in forks:
+            self.check_new(fork.name, placement)
+        with self._supervisor.holding(parent):
+            self._check_head(parent, request)
+            if commit_id is None:
+                snapshot = Snapshot(f"Before forking {forks[0].name}", cause="before-fork")
+                commit_id = self._supervisor.perform(parent, snapshot).commit
+            with self._db.read() as txn:
+                pointer = workspaces.pointer(txn, parent)
+        inherited = [
+            replace(
+                parent,
+                id=fork.id,
+                name=fork.name,
+                created=fork.created,
+                labels=fork.labels,
+                forked_from=parent.name,
+                fork_point=commit_id,
+            )
+            for fork in forks
+        ]
+        with Writer(self._reader, leases.DAEMON) as writer:
+            start = Pointer(commit_id, commits.load(writer, commit_id).state, _names_at(writer, pointer, commit_id))
+            return self.add(inherited, writer, start, placement, request)
+
+    def add(
+        self, new: Sequence[Workspace], writer: Writer, start: Pointer, placement: Placement, request: Request
+    ) -> list[Workspace]:
+        """Commit what `writer` holds along with the new workspaces, and mount them."""
+        with self._claiming([workspace.name for workspace in new], placement), self._supervisor.holding(*new):
+            if (earlier := self.made_earlier(request)) is not None:
+                return earlier
+            new = [_mounted_at(workspace, self._mount_path(workspace.name, placement)) for workspace in new]
+            with writer.commit() as txn:
+                for workspace in new:
+                    workspaces.add(txn, workspace, start)
+                    _log(txn, workspace, "fork" if workspace.forked_from else "create", start.head)
+                requests.record(txn, request, [workspace.id for workspace in new])
+            try:
+                for workspace in new:
+                    if workspace.mount_path:
+                        self._supervisor.mount(workspace, workspace.mount_path)
+            except BaseException:
+                for workspace in new:
+                    self._supervisor.unmount(workspace, force=True, save=False)
+                with self._removing(new) as txn:
+                    requests.forget(txn, request)
+                raise
+        return new
+
+    def mount(self, workspace: Workspace, at: bytes, request: Request) -> None:
+        with self._claiming([workspace.name], Placement(at=at)), self._supervisor.holding(workspace):
+            if self._earlier(request) is not None:
+                return
+            self._check_head(workspace, request)
+            worker = self._supervisor.worker(workspace)
+            if worker is not None:
+                if at and worker.mount_path not in (at, os.path.realpath(at)):
+                    raise AlreadyExists(
+                        f"{workspace.name} is already mounted at {quoted(worker.mount_path)}", "unmount it first"
+                    )
+                return
+            with self._db.read() as txn:
+                before = workspaces.by_id(txn, workspace.id)
+            path = self._mount_path(workspace.name, Placement(at=at or before.mount_path))
+            # The record goes first: a daemon that dies now must find the worker.
+            with self._db.write() as txn:
+                workspaces.WORKSPACES.put(txn, workspace.id, _mounted_at(before, path))
+                _log(txn, workspace, "mount", path=path)
+                requests.record(txn, request, path)
+            try:
+                self._supervisor.mount(before, path)
+            except BaseException:
+                with self._db.write() as txn:
+                    workspaces.WORKSPACES.put(txn, workspace.id, before)
+                    _log(txn, workspace, "unmount", path=path)
+                    requests.forget(txn, request)
+                raise
+
+    def unmount(self, workspace: Workspace, force: bool, request: Request) -> bytes:
+        """Gives the path where it was."""
+        with self._supervisor.holding(workspace):
+            if (earlier := self._earlier(request)) is not None:
+                return msgspec.msgpack.decode(earlier, type=bytes)
+            self._check_head(workspace, request)
+            self._supervisor.unmount(workspace, force=force)
+            with self._db.write() as txn:
+                workspace = workspaces.by_id(txn, workspace.id)
+                if workspace.mount_path:
+                    workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, mount_path=b""))
+                    _log(txn, workspace, "unmount", path=workspace.mount_path)
+                requests.record(txn, request, workspace.mount_path)
+            return workspace.mount_path
+
+    def deleted_earlier(self, request: Request) -> list[str] | None:
+        earlier = self._earlier(request)
+        return None if earlier is None else msgspec.msgpack.decode(earlier, type=list[str])
+
+    def delete(self, doomed: Sequence[Workspace], force: bool, request: Request) -> list[str]:
+        deleted = [workspace.name for workspace in doomed]
+        with self._supervisor.holding(*doomed):
+            if (earlier := self.deleted_earlier(request)) is not None:
+                return earlier
+            with self._db.read() as txn:
+                doomed = [workspaces.by_id(txn, workspace.id) for workspace in doomed]
+            for workspace in doomed:
+                self._check_head(workspace, request)
+                if not force:
+                    self._check_snapshotted(workspace)
+            try:
+                for workspace in doomed:
+                    self._supervisor.unmount(workspace, force=force, save=not force)
+                    if not force:
+                        self._check_snapshotted(workspace)
+                with self._removing(doomed) as txn:
+                    requests.record(txn, request, deleted)
+            except BaseException:
+                for workspace in doomed:
+                    if workspace.mount_path and self._supervisor.worker(workspace) is None:
+                        self._supervisor.remount(workspace)
+                raise
+        return deleted
+
+    @contextmanager
+    def _removing(self, doomed: Sequence[Workspace]) -> Iterator[Txn]:
+        with self._db.write() as txn:
+            for workspace in doomed:
+                workspaces.remove(txn, workspace)
+                _log(txn, workspace, "delete")
+            yield txn
+        for workspace in doomed:
+            self._supervisor.forget(workspace)
+            with suppress(FileNotFoundError):
+                owner.lock_path(self._db.path, workspace).unlink()
+
+    def _earlier(self, request: Request) -> bytes | None:
+        with self._db.read() as txn:
+            return requests.earlier_result(txn, request)
+
+    def _check_head(self, workspace: Workspace, request: Request) -> None:
+        with self._db.read() as txn:
+            owner.check_head(workspace, workspaces.pointer(txn, workspace), request)
+
+    def _check_snapshotted(self, workspace: Workspace) -> None:
+        live = self._supervisor.live_state(workspace)
+        with self._db.read() as txn:
+            head = commits.load(self._reader, workspaces.pointer(txn, workspace).head).state
+        if any(diff.changes(self._reader, head.root, live.root)) or any(diff.changes(self._reader, head.kv, live.kv)):
+            raise FailedPrecondition(
+                f"workspace {workspace.name} has work that no snapshot holds",
+                f"'avfs status {workspace.name}' shows it; --force deletes it all the same",
+            )
+
+    @contextmanager
+    def _claiming(self, wanted: list[str], placement: Placement) -> Iterator[None]:
+        """Two requests for one name or mount point take turns, so that the second sees what the first did."""
+        claims = {name.encode() for name in wanted} | ({b"/"} if placement.at else set())
+        with self._claims:
+            self._claims.wait_for(lambda: self._claimed.isdisjoint(claims))
+            self._claimed |= claims
+        try:
+            yield
+        finally:
+            with self._claims:
+                self._claimed -= claims
+                self._claims.notify_all()
+
+    def _mount_path(self, name: str, placement: Placement) -> bytes:
+        if not placement.mount:
+            if placement.at:
+                raise InvalidArgument("a mount point makes no sense for a workspace that is not to be mounted")
+            return b""
+        mountpoints.check_host()
+        path = mountpoints.resolve(placement.at or os.fsencode(os.path.join(self._home.mounts, name)))
+        own = [os.fsencode(folder) for folder in (self._home.store, self._home.run)]
+        if any(is_within(path, folder) for folder in own) or path == os.fsencode(self._home.mounts):
+            raise FailedPrecondition(f"{quoted(path)} is one of the daemon's own folders", "choose another with --at")
+        return path
+
+
+def _mounted_at(workspace: Workspace, path: bytes) -> Workspace:
+    known = workspace.known_paths
+    if path and path not in known:
+        # In a long line of forks, the first paths and the latest are the likeliest to be in files.
+        known = (*known[: _KNOWN_PATHS // 2], *known[_KNOWN_PATHS // 2 :][1 - _KNOWN_PATHS // 2 :], path)
+    return replace(workspace, mount_path=path, known_paths=known)
+
+
+def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId:
+    """The snapshot names, without those of commits that came later."""
+    if commit_id == pointer.head:
+        return pointer.names
+    generation = commits.load(writer, commit_id).generation
+    later = {
+        item.name: None
+        for item in names.NAMES.items(writer, pointer.names)
+        if item.commit != commit_id and commits.load(writer, item.commit).generation >= generation
+    }
+    return names.NAMES.update(writer, pointer.names, later)[0]
+
+
+def _log(txn: Txn, workspace: Workspace, kind: str, commit: ObjectId = NOTHING, path: bytes = b"") -> None:
+    detail = workspace.forked_from if kind == "fork" else ""
+    events.append(txn, workspace, [Event(time.time_ns(), kind, path=path, commit=commit, detail=detail)])

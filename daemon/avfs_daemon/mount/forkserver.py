@@ -1,0 +1,41 @@
+"""A process that has imported all that a worker needs, and forks one on request: 15 ms in the place of 300.
+
+Its argument is the descriptor of its socket to the daemon. It ends when that closes.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+
+import msgspec
+
+from avfs_daemon import logs
+from avfs_daemon.mount import worker
+from avfs_daemon.mount.control import Start
+
+
+def main() -> None:
+    logs.start()
+    daemon = socket.socket(fileno=int(sys.argv[1]))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, set())
+    # Pages that the cycle collector never touches stay shared between the workers.
+    gc.collect()
+    gc.freeze()
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(daemon, 1 << 16, 1)
+        if not message:
+            return
+        with socket.socket(fileno=descriptors[0]) as connection:
+            if os.fork() == 0:
+                daemon.close()
+                connection.set_inheritable(False)
+                os.setsid()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                worker.run(msgspec.msgpack.decode(message, type=Start), connection)
+
+
+if __name__ == "__main__":
+    main()

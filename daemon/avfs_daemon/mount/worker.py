@@ -1,0 +1,158 @@
+"""The process that serves one mount. It outlives its daemon, and the next one finds it by its socket."""
+
+import gc
+import importlib
+import logging
+import os
+import pkgutil
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+import pyfuse3
+
+from avfs_daemon.mount import control, loop
+from avfs_daemon.mount.adapter import Adapter, XattrAdapter
+from avfs_daemon.mount.control import Hello, Perform, Reply, Start, Stop
+from avfs_daemon.mount.kernel_cache import MountCache
+from avfs_daemon.workspace import operations
+from avfs_daemon.workspace.owner import Owner
+from avfs_daemon.workspace.step import Operation
+from avfs_store import workspaces
+from avfs_store.database import Database
+from avfs_store.errors import Error, FailedPrecondition, quoted
+from avfs_store.objects import Reader
+
+log = logging.getLogger(__name__)
+
+for _module in pkgutil.iter_modules(operations.__path__):
+    importlib.import_module(f"{operations.__name__}.{_module.name}")
+_OPERATIONS: dict[str, msgspec.msgpack.Decoder[Operation[Any]]] = {
+    kind.__name__: msgspec.msgpack.Decoder(kind) for kind in Operation.__subclasses__()
+}
+_MESSAGES: msgspec.msgpack.Decoder[Perform | Stop] = msgspec.msgpack.Decoder(Perform | Stop)
+
+
+def run(start: Start, connection: socket.socket) -> NoReturn:
+    # The request loop gets the GIL back from the saver this quickly.
+    sys.setswitchinterval(0.0002)
+    # Nodes come in great numbers and are freed by their counts, so the cycle collector would mostly cause pauses.
+    gc.set_threshold(100_000, 50, 100)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        worker = _Worker(start)
+    except Exception as error:
+        with suppress(OSError):
+            control.send(connection, _failure(error))
+        os._exit(1)
+    _thread(worker.converse, connection)
+    _thread(worker.accept)
+    while True:
+        signal.sigwait({signal.SIGTERM})
+        worker.end()
+
+
+class _Worker:
+    def __init__(self, start: Start) -> None:
+        reader = Reader(Database(Path(os.fsdecode(start.store))))
+        with reader.db.read() as txn:
+            workspace = workspaces.by_id(txn, start.workspace_id)
+        self._owner = Owner(reader, workspace)
+        self._listener = _listen(start)
+        adapter = (XattrAdapter if workspace.xattrs else Adapter)(self._owner)
+        _mount(adapter, start.mount_path, workspace.name)
+        self._cache = self._owner.kernel = MountCache(adapter)
+        self._talking = threading.Lock()
+        _thread(self._serve)
+        self._cache.probe(start.mount_path)
+
+    def _serve(self) -> None:
+        try:
+            loop.serve()
+        except Exception:
+            log.exception("the request loop of %s has failed", self._owner.workspace.name)
+        self.end()
+
+    def accept(self) -> None:
+        while True:
+            _thread(self.converse, self._listener.accept()[0])
+
+    def converse(self, connection: socket.socket) -> None:
+        with connection, suppress(EOFError, OSError):
+            control.send(connection, Reply.of(Hello(os.getpid(), control.PROTOCOL)))
+            while True:
+                data = control.receive(connection)
+                with self._talking:
+                    control.send(connection, self._answer(data))
+
+    def _answer(self, data: bytes) -> Reply:
+        try:
+            message = _MESSAGES.decode(data)
+            if isinstance(message, Stop):
+                self._stop(message.save)
+            return Reply.of(self._owner.perform(_OPERATIONS[message.operation].decode(message.fields), message.request))
+        except Exception as error:
+            return _failure(error)
+
+    def end(self) -> None:
+        """Save and exit, unasked. If saving fails this returns, because the work is nowhere else."""
+        with self._talking:
+            try:
+                self._stop(save=True)
+            except Exception:
+                log.exception("cannot save workspace %s, so its worker stays", self._owner.workspace.name)
+
+    def _stop(self, save: bool) -> NoReturn:
+        """The answer to Stop is the end of the process."""
+        if save:
+            self._cache.write_back()
+            with loop.between_requests:
+                self._owner.save()
+                os._exit(0)
+        os._exit(0)
+
+
+def _thread(target: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=target, args=arguments, name=target.__name__, daemon=True).start()
+
+
+def _failure(error: Exception) -> Reply:
+    if not isinstance(error, Error):
+        log.error("a request from the daemon has failed", exc_info=error)
+        error = Error(f"the workspace's worker failed: {error!r}", "the daemon's log has the details")
+    return Reply.of_error(error)
+
+
+def _listen(start: Start) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with control.address(start.sockets, start.workspace_id) as address:
+        # Holding the workspace's lock proves that whoever made this socket is gone.
+        with suppress(FileNotFoundError):
+            os.unlink(address)
+        listener.bind(address)
+    listener.listen()
+    return listener
+
+
+def _mount(adapter: Adapter, path: bytes, name: str) -> None:
+    options = {"default_permissions", "nosuid", "nodev", "noatime", "subtype=avfs", f"fsname=avfs:{name}"}
+    # libfuse and fusermount3 give their reasons on stderr alone.
+    stderr = os.dup(2)
+    with open(os.memfd_create("stderr"), "rb") as said:
+        os.dup2(said.fileno(), 2)
+        try:
+            pyfuse3.init(adapter, os.fsdecode(path), options)
+        except RuntimeError:
+            reason = " ".join(os.pread(said.fileno(), 2000, 0).decode(errors="replace").split())
+            raise FailedPrecondition(
+                f"cannot mount at {quoted(path)}: {reason}", "'avfs doctor' checks what mounting needs"
+            ) from None
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)

@@ -1,0 +1,24 @@
+"""What /proc says about other processes."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@cache
+def pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def start_time(pid: int) -> int | None:
+    """In clock ticks since boot. None if the process has ended, even if nobody has collected it yet."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if not fields or fields[0] in (b"Z", b"X") else int(fields[19])

@@ -1,0 +1,219 @@
+"""Who owns each workspace: its worker while it is mounted, and otherwise the daemon, for one operation at a time."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from avfs_daemon.mount import control, mountpoints
+from avfs_daemon.mount.control import Start
+from avfs_daemon.workers import ForkServer, Worker, WorkerGone
+from avfs_daemon.workspace.owner import Owner
+from avfs_daemon.workspace.step import Operation, ReadState
+from avfs_proto.home import Home
+from avfs_store import workspaces
+from avfs_store.commits import State
+from avfs_store.errors import Error, FailedPrecondition, NotFound, Unavailable, quoted
+from avfs_store.ids import WorkspaceId
+from avfs_store.objects import Reader
+from avfs_store.requests import Request
+from avfs_store.workspaces import Workspace
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
+_UNCONDITIONAL = Request()
+_SHORT_LIFE = 1.0
+
+
+@dataclass
+class _Slot:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    worker: Worker | None = None
+    mount_error: str = ""
+    short_lives: int = 0
+
+
+class Supervisor:
+    """It starts and stops workers, and leaves the record of where a workspace should be mounted to its callers."""
+
+    def __init__(self, reader: Reader, home: Home) -> None:
+        self._reader = reader
+        self._default_mounts = os.fsencode(home.mounts)
+        self._sockets = os.fsencode(os.path.join(home.run, "workers"))
+        os.makedirs(self._sockets, exist_ok=True)
+        self._slots: dict[WorkspaceId, _Slot] = {}
+        self._fork_server = ForkServer()
+        self._closed = False
+
+    def _slot(self, workspace: Workspace) -> _Slot:
+        return self._slots.get(workspace.id) or self._slots.setdefault(workspace.id, _Slot())
+
+    @contextmanager
+    def holding(self, *held: Workspace) -> Iterator[None]:
+        """Keep every other request away from these workspaces."""
+        with ExitStack() as stack:
+            for workspace in sorted(held, key=lambda workspace: workspace.id):
+                stack.enter_context(self._slot(workspace).lock)
+            yield
+
+    def perform(self, workspace: Workspace, operation: Operation[R], request: Request = _UNCONDITIONAL) -> R:
+        slot = self._slot(workspace)
+        with slot.lock:
+            for _ in range(3):
+                self._check_open()
+                if slot.worker is None:
+                    with Owner(self._reader, workspace) as owner:
+                        return owner.perform(operation, request)
+                try:
+                    return slot.worker.perform(operation, request)
+                except WorkerGone as gone:
+                    self._recover(workspace, slot.worker)
+                    if gone.heard and not (request.id or isinstance(operation, ReadState)):
+                        break
+        raise Unavailable(
+            f"the worker of {workspace.name} ended during the request, which was done whole or not at all",
+            "look at the log of the workspace; with a request id, a retry is always safe",
+        )
+
+    def live_state(self, workspace: Workspace) -> State:
+        slot = self._slot(workspace)
+        with slot.lock:
+            if slot.worker is not None:
+                return self.perform(workspace, ReadState())
+            with self._reader.db.read() as txn:
+                return workspaces.pointer(txn, workspace).state
+
+    def worker(self, workspace: Workspace) -> Worker | None:
+        """The workspace's living worker. If it has just died, this waits for the next."""
+        slot = self._slot(workspace)
+        worker = slot.worker
+        if worker.has_ended() if worker else workspace.mount_path:
+            with slot.lock:
+                if slot.worker and slot.worker.has_ended():
+                    self._recover(workspace, slot.worker)
+        return slot.worker
+
+    def mount_error(self, workspace: Workspace) -> str:
+        return self._slot(workspace).mount_error
+
+    def mount(self, workspace: Workspace, path: bytes) -> None:
+        slot = self._slot(workspace)
+        with slot.lock:
+            self._check_open()
+            mountpoints.check_host()
+            mountpoints.make(path)
+            start = Start(os.fsencode(self._reader.db.path), self._sockets, workspace.id, path)
+            try:
+                self._adopt(workspace, self._fork_server.start(start))
+            except Error:
+                self._tidy(workspace, path)
+                raise
+
+    def unmount(self, workspace: Workspace, *, force: bool = False, save: bool = True) -> None:
+        slot = self._slot(workspace)
+        with slot.lock:
+            slot.mount_error = ""
+            if slot.worker is None:
+                return
+            path = slot.worker.mount_path
+            if not force:
+                # While it is still mounted, so that a failure to save changes nothing.
+                self.perform(workspace, ReadState())
+                if not mountpoints.unmount(path):
+                    raise FailedPrecondition(
+                        f"workspace {workspace.name} is in use",
+                        f"leave {quoted(path)} and end what runs there ('fuser -vm' lists it), or use --force",
+                    )
+            if slot.worker is not None:
+                slot.worker.stop(save)
+                slot.worker.close()
+                slot.worker = None
+            mountpoints.detach(path)
+            self._tidy(workspace, path)
+
+    def forget(self, workspace: Workspace) -> None:
+        self._slots.pop(workspace.id, None)
+
+    def resume(self, known: Iterable[Workspace]) -> None:
+        """Find the workers of an earlier daemon, and mount again what has none."""
+        for workspace in known:
+            if not workspace.mount_path:
+                continue
+            worker = Worker.find(self._sockets, workspace.id, workspace.mount_path)
+            if worker is not None:
+                self._adopt(workspace, worker)
+                if not worker.outdated and mountpoints.is_mounted(workspace.mount_path):
+                    continue
+                try:
+                    self.unmount(workspace, force=True)
+                except Error as error:
+                    log.error("cannot replace the worker of %s: %s", workspace.name, error.message)
+                    continue
+            self.remount(workspace)
+
+    def remount(self, workspace: Workspace) -> None:
+        """Mount it where its record says. If that fails it stays usable through the API, and says why."""
+        try:
+            mountpoints.detach(workspace.mount_path)
+            self.mount(workspace, workspace.mount_path)
+        except Error as error:
+            log.error("cannot mount %s again: %s", workspace.name, error.message)
+            self._slot(workspace).mount_error = error.message
+
+    def close(self, unmounting: Iterable[Workspace]) -> None:
+        """Save and unmount these workspaces, and leave every other worker running."""
+        self._closed = True
+        for workspace in unmounting:
+            try:
+                self.unmount(workspace, force=True)
+            except Error as error:
+                log.error("%s stays mounted, with work that cannot be saved: %s", workspace.name, error.message)
+        self._fork_server.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Unavailable("the daemon is stopping")
+
+    def _adopt(self, workspace: Workspace, worker: Worker) -> None:
+        slot = self._slot(workspace)
+        slot.worker, slot.mount_error = worker, ""
+        threading.Thread(target=self._watch, args=(workspace, slot, worker), name="watch", daemon=True).start()
+
+    def _watch(self, workspace: Workspace, slot: _Slot, worker: Worker) -> None:
+        began = time.monotonic()
+        worker.has_ended(wait=True)
+        if slot.worker is not worker:
+            return
+        slot.short_lives = slot.short_lives + 1 if time.monotonic() - began < _SHORT_LIFE else 0
+        time.sleep(min(0.05 * max(slot.short_lives - 5, 0), 5))
+        with slot.lock:
+            if slot.worker is worker and not self._closed:
+                self._recover(workspace, worker)
+
+    def _recover(self, workspace: Workspace, ended: Worker) -> None:
+        ended.close()
+        self._slot(workspace).worker = None
+        if ended.aborted or mountpoints.is_mounted(ended.mount_path):
+            log.warning("the worker of %s has died; mounting it again", workspace.name)
+            self.remount(replace(workspace, mount_path=ended.mount_path))
+            return
+        log.info("%s was unmounted from outside", workspace.name)
+        self._tidy(workspace, ended.mount_path)
+        with suppress(NotFound), self._reader.db.write() as txn:
+            workspaces.WORKSPACES.put(txn, workspace.id, replace(workspaces.by_id(txn, workspace.id), mount_path=b""))
+
+    def _tidy(self, workspace: Workspace, path: bytes) -> None:
+        with suppress(OSError), control.address(self._sockets, workspace.id) as address:
+            os.unlink(address)
+        # An empty folder in its place would take writes that were meant for the workspace.
+        if os.path.dirname(path) == self._default_mounts:
+            with suppress(OSError):
+                os.rmdir(path)
