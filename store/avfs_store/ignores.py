@@ -1,18 +1,14 @@
-"""Which paths matter less: opaque folders, what `.gitignore` files exclude, and a caller's own patterns."""
+"""Which paths matter less: opaque folders, and what `.gitignore` files exclude."""
 
 import codecs
 import os
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
-
-from pathspec import GitIgnoreSpec
 
 from avfs_store import files, paths, trees
 from avfs_store.entries import Entry
-from avfs_store.errors import InvalidArgument, quoted
 from avfs_store.objects import Reader
+from avfs_store.patterns import Patterns
 
 _MAX_IGNORE_BYTES = 1 << 20
 
@@ -21,24 +17,6 @@ def is_opaque(name: bytes, patterns: Iterable[str]) -> bool:
     """Whether a folder of this name is opaque."""
     text = os.fsdecode(name)
     return any(fnmatchcase(text, pattern) for pattern in patterns)
-
-
-class Patterns:
-    """Patterns in the syntax of `.gitignore`."""
-
-    def __init__(self, patterns: Iterable[str], *, strict: bool = True) -> None:
-        usable: list[Any] = []
-        for pattern in patterns:
-            try:
-                usable += GitIgnoreSpec.from_lines([pattern]).patterns
-            except (ValueError, re.error):
-                if strict:
-                    raise InvalidArgument(f"{quoted(pattern)} is not a valid pattern") from None
-        self._spec = GitIgnoreSpec(usable)
-
-    def verdict(self, path: bytes, is_folder: bool) -> bool | None:
-        """True if excluded, False if taken back with `!`, None if no pattern matches."""
-        return self._spec.check_file(os.fsdecode(path) + "/" * is_folder).include
 
 
 class GitIgnores:

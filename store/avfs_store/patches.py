@@ -71,12 +71,16 @@ def _header(old: Entry | None, new: Entry | None, old_path: bytes, path: bytes) 
         header += b"old mode %s\nnew mode %s\n" % (_git_mode(old), _git_mode(new))
     if old_path != path:
         header += b"rename from %s\nrename to %s\n" % (_quote(old_path), _quote(path))
+        if old.is_symlink:
+            # git must know that a symlink leaves, or it refuses the paths that come below its old name.
+            header += b"index %s..%s %s\n" % (_blob_id(old.target), _blob_id(new.target), _git_mode(old))
     return header
 
 
 def _quote(path: bytes) -> bytes:
     escaped = _NEEDS_QUOTES.sub(lambda match: _ESCAPES.get(match[0]) or b"\\%03o" % match[0][0], path)
-    return path if escaped == path else b'"' + escaped + b'"'
+    # Unquoted, a folder's name that ends in a space keeps git from finding where the first path ends.
+    return path if escaped == path and b" /" not in path else b'"' + escaped + b'"'
 
 
 def _hunks(old: list[bytes], new: list[bytes], edits: list[Edit]) -> Iterator[bytes]:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from avfs_store import diff, paths, renames
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
-from avfs_store.ignores import GitIgnores, Patterns, is_opaque
+from avfs_store.ignores import GitIgnores, is_opaque
 from avfs_store.objects import Reader
 from avfs_store.paths import Selection
+from avfs_store.patterns import Patterns
 
 
 class Fold(NamedTuple):
