@@ -34,6 +34,8 @@ class TreeBuilder:
 
     def add(self, path: bytes, entry: Entry) -> None:
         _validate(path, entry)
+        if entry.target or entry.xattrs:
+            entry = _canonical(entry)
         if not path:
             self._root.entry = replace(entry, name=b"", inode=ROOT_INODE, links=2)
             return
@@ -93,6 +95,13 @@ class TreeBuilder:
                 folder = child
             self._last = (parent, folder)
         return self._last[1], last_name
+
+
+def _canonical(entry: Entry) -> Entry:
+    """As the format asks, whatever an archive says: it gives a symlink no size, and attributes in any order."""
+    target = entry.target if entry.is_symlink else b""
+    xattrs = tuple(sorted(dict(entry.xattrs).items()))
+    return replace(entry, target=target, size=len(target) or entry.size, xattrs=xattrs)
 
 
 def _validate(path: bytes, entry: Entry) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from avfs_store import calls, commits, events, files, graph, leases, paths, trees, workspaces
 from avfs_store.database import Database
 from avfs_store.entries import Entry
-from avfs_store.errors import Damaged, Error, quoted
+from avfs_store.errors import Damaged, Error, NotFound, quoted
 from avfs_store.ids import Kind, ObjectId, Reference, short
 from avfs_store.objects import Reader
 from avfs_store.tables import Table, key_number
@@ -82,17 +82,22 @@ class Check:
 
     def _records(self) -> Iterator[Problem]:
         with self._db.read() as txn:
-            found = [(workspace, workspaces.pointer(txn, workspace)) for workspace in workspaces.every(txn)]
+            found = workspaces.every(txn)
             names = dict(txn.scan(Table.WORKSPACE_NAMES))
             self._present(list(leases.leased(txn)))
-        if names != {workspace.name.encode(): workspace.id for workspace, _ in found}:
+        if names != {workspace.name.encode(): workspace.id for workspace in found}:
             yield Problem("the table of workspace names does not match the workspaces")
         self.workspaces = len(found)
         sound: set[ObjectId] = set()
-        for workspace, pointer in found:
-            yield from _guarded(self._workspace(workspace, pointer, sound), workspace.name)
+        for workspace in found:
+            yield from _guarded(self._workspace(workspace, sound), workspace.name)
 
-    def _workspace(self, workspace: Workspace, pointer: Pointer, sound: set[ObjectId]) -> Iterator[Problem]:
+    def _workspace(self, workspace: Workspace, sound: set[ObjectId]) -> Iterator[Problem]:
+        try:
+            with self._db.read() as txn:
+                pointer = workspaces.pointer(txn, workspace)
+        except NotFound:
+            return  # deleted since the run began
         self._present(graph.held_by(pointer))
         for call in calls.timeline(self._db, workspace.id):
             if not self._present([(Kind.COMMIT, commit) for commit in (call.before, call.after) if commit]):
@@ -153,7 +158,7 @@ def _inconsistencies(reader: Reader, root: Entry) -> Iterator[tuple[bytes, str]]
         if entry.is_folder:
             totals = (entry.size, entry.links - 2, entry.used, entry.files, entry.linked)
             if totals != trees.totals(trees.children(reader, entry)):
-                yield path, f"the totals of folder {quoted(path)} are wrong"
+                yield path, f"the totals of folder {quoted(path or b'.')} are wrong"
         elif entry.paged and entry.used != sum(extent.length for extent in files.extents(reader, entry)):
             yield path, f"the extents of {quoted(path)} do not add up"
         if entry.links > 1 and not entry.is_folder:
