@@ -1,0 +1,102 @@
+import json
+
+import pytest
+
+from avfs_store import calls, events, leases, requests, workspaces
+from avfs_store.calls import Call, Status, Watch
+from avfs_store.errors import AlreadyExists, InvalidArgument
+from avfs_store.events import Event
+from avfs_store.ids import Kind, Reference
+from avfs_store.objects import Reader
+from avfs_store.requests import Request
+from avfs_store.writer import Writer
+from tests.store.sample import Store, noise
+
+
+def leased(store: Store) -> set[Reference]:
+    with store.db.read() as txn:
+        return set(leases.leased(txn))
+
+
+def test_events_are_numbered_across_workspaces_and_outlive_them(store: Store) -> None:
+    first, second = store.create("first"), store.create("second")
+    with store.db.write() as txn:
+        for _ in range(150):
+            events.append(txn, first, [Event(0, "write"), Event(0, "snapshot")])
+            events.append(txn, second, [Event(0, "restore")])
+        workspaces.remove(txn, first)
+    assert [logged.number for logged in events.read(store.db)] == list(range(1, 451))
+    assert [logged.number for logged in events.read(store.db, second.id)] == list(range(3, 451, 3))
+    last = events.read(store.db, first.id, after=448)
+    assert [(logged.number, logged.workspace, logged.event.kind) for logged in last] == [(449, "first", "snapshot")]
+
+
+def test_a_very_large_batch_of_events_reads_back_in_order(store: Store) -> None:
+    workspace = store.create("agent")
+    batch = [Event(number, "write", path=b"p" * 4000) for number in range(3000)]
+    with store.db.write() as txn:
+        events.append(txn, workspace, batch)
+    assert [(logged.number, logged.event) for logged in events.read(store.db)] == list(enumerate(batch, 1))
+
+
+def test_a_large_write_is_leased_until_it_commits(store: Store) -> None:
+    with Writer(store.reader, leases.DAEMON) as writer:
+        chunks = [writer.put(Kind.CHUNK, noise(1 << 20, seed)) for seed in range(18)]
+        assert leased(store) == {(Kind.CHUNK, chunk) for chunk in chunks[:16]}
+        with writer.commit():
+            pass
+        assert leased(store) == set()
+    assert Reader(store.db).load(Kind.CHUNK, chunks[-1]) == noise(1 << 20, 17)
+
+
+def test_an_abandoned_write_drops_only_its_own_lease(store: Store) -> None:
+    with Writer(store.reader, leases.DAEMON) as writer:
+        kept = writer.put(Kind.CHUNK, b"kept")
+        writer.flush()
+        with Writer(store.reader, leases.DAEMON) as abandoned:
+            abandoned.put(Kind.CHUNK, b"abandoned")
+            abandoned.flush()
+        assert leased(store) == {(Kind.CHUNK, kept)}
+
+
+def test_a_receipt_answers_a_retry_and_refuses_a_reused_id(store: Store) -> None:
+    request = Request("id-1", b"fingerprint")
+    with store.db.write() as txn:
+        assert requests.earlier_result(txn, request) is None
+        requests.record(txn, request, 7)
+        assert requests.earlier_result(txn, request) == b"\x07"
+        with pytest.raises(InvalidArgument, match="'id-1' was used for another request"):
+            requests.earlier_result(txn, Request("id-1", b"other"))
+        requests.forget(txn, request)
+        assert requests.earlier_result(txn, request) is None
+
+
+def test_each_workspace_has_its_own_timeline_in_both_directions(store: Store) -> None:
+    both = [store.create("first"), store.create("second")]
+    head = store.pointer(both[0]).head
+    with store.db.write() as txn:
+        for workspace in both:
+            for number in range(1, 301):
+                calls.put(txn, workspace.id, Call(number, "sh", Status.PENDING, 0, head), Watch("boot"))
+    for workspace in both:
+        assert [call.number for call in calls.timeline(store.db, workspace.id, beyond=9)] == list(range(10, 301))
+        assert [call.number for call in calls.timeline(store.db, workspace.id, reverse=True)] == list(range(300, 0, -1))
+    with store.db.write() as txn:
+        workspaces.remove(txn, both[0])
+        assert [len(calls.pending(txn, workspace.id)) for workspace in both] == [0, 300]
+
+
+def test_a_workspaces_name_is_taken_once(store: Store) -> None:
+    store.create("agent")
+    with pytest.raises(AlreadyExists, match="workspace 'agent' already exists"):
+        store.create("agent")
+
+
+def test_a_calls_long_input_is_cut_and_stays_json() -> None:
+    text, truncated = calls.bounded_json("input", json.dumps({"text": "é" * 300_000}, ensure_ascii=False))
+    assert truncated
+    assert json.loads(text).startswith('{"text": "éé')
+    assert calls.bounded_json("input", "\ufeff{}\r\n") == ("{}", False)
+    for wrong in ("plain", "NaN", "[" * 100_000):
+        with pytest.raises(InvalidArgument, match="the input is not JSON"):
+            calls.bounded_json("input", wrong)
