@@ -201,6 +201,8 @@ class Supervisor:
     def _recover(self, workspace: Workspace, ended: Worker) -> None:
         ended.close()
         self._slot(workspace).worker = None
+        # If it died while reading, no page would be reused until its slot is cleared.
+        self._reader.db.env.reader_check()
         if ended.aborted or mountpoints.is_mounted(ended.mount_path):
             log.warning("the worker of %s has died; mounting it again", workspace.name)
             self.remount(replace(workspace, mount_path=ended.mount_path))

@@ -1,0 +1,124 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import grpc
+import pytest
+from google.protobuf.duration_pb2 import Duration
+
+from avfs_daemon import processes
+from avfs_proto.v1 import calls_pb2 as calls
+from avfs_store import calls as records
+from avfs_store.database import Database
+from tests.daemons import wait_until
+
+
+def begin(api, **fields):
+    return api.calls.BeginCall(calls.BeginCallRequest(workspace="ws", **{"tool": "bash"} | fields))
+
+
+def ended(api, number):
+    def look():
+        call = api.calls.GetCall(calls.GetCallRequest(workspace="ws", id=number)).call
+        return call.status != calls.CALL_STATUS_PENDING and call
+
+    return wait_until(look)
+
+
+def timeline(api, **fields):
+    return [
+        call.id for part in api.calls.Timeline(calls.TimelineRequest(workspace="ws", **fields)) for call in part.calls
+    ]
+
+
+def test_a_call_holds_what_it_changed_and_not_what_came_before(api, ws):
+    (ws.path / "earlier").write_text("x")
+    begin(api, input='{"command": "make"}', external_id="toolu_1")
+    (ws.path / "made").write_text("y")
+    call = api.calls.EndCall(calls.EndCallRequest(workspace="ws", external_id="toolu_1", output="[1]")).call
+    assert (call.id, call.status, call.input, call.output) == (
+        1,
+        calls.CALL_STATUS_SUCCESS,
+        '{"command": "make"}',
+        "[1]",
+    )
+    assert [change.path for change in ws.diff("before:1", "call:1")] == ["made"]
+    for repeat, code in [
+        (lambda: begin(api, external_id="toolu_1"), grpc.StatusCode.ALREADY_EXISTS),
+        (lambda: api.calls.EndCall(calls.EndCallRequest(workspace="ws", id=1)), grpc.StatusCode.ABORTED),
+    ]:
+        with pytest.raises(grpc.RpcError) as caught:
+            repeat()
+        assert caught.value.code() == code
+
+
+def test_a_passed_deadline_interrupts_a_call_unasked_and_keeps_its_work(api, ws):
+    number = begin(api, deadline=Duration(nanos=500_000_000)).call.id
+    (ws.path / "half-done").write_text("x")
+    wait_until(lambda: not ws.status())
+    call = ended(api, number)
+    assert (call.status, call.error) == (calls.CALL_STATUS_INTERRUPTED, "its deadline passed")
+    assert [change.path for change in ws.diff("before:1", "call:1")] == ["half-done"]
+
+
+def test_a_call_is_interrupted_when_its_holder_dies(api, ws):
+    with subprocess.Popen(["sleep", "100"]) as holder:
+        seen = calls.Process(pid=holder.pid, boot_id=processes.boot_id(), pid_namespace=processes.pid_namespace())
+        assert begin(api, holder=seen).watched
+        assert timeline(api, status=calls.CALL_STATUS_PENDING) == [1]
+        holder.kill()
+        assert ended(api, 1).status == calls.CALL_STATUS_INTERRUPTED
+
+
+def test_a_holder_on_another_host_is_known_by_its_stream(api, ws):
+    assert not begin(api, holder=calls.Process(pid=os.getpid(), boot_id="elsewhere")).watched
+    hold = api.calls.HoldCall(calls.HoldCallRequest(workspace="ws", id=1))
+    assert next(hold).call.status == calls.CALL_STATUS_PENDING
+    hold.cancel()
+    assert ended(api, 1).status == calls.CALL_STATUS_INTERRUPTED
+
+
+def test_a_call_outlives_the_daemon_but_not_the_host(daemon):
+    daemon.run("create", "ws", "--no-mount")
+    daemon.run("call", "begin", "ws", "bash")
+    daemon.stop()
+    assert daemon.json("timeline", "ws")[0]["status"] == "pending"
+    daemon.stop()
+    db = Database(Path(daemon.home.store))
+    with db.write() as txn:
+        [(key, _)] = records.PENDING.scan(txn)
+        records.PENDING.put(txn, key, records.Watch("an earlier boot"))
+    db.close()
+    assert daemon.json("timeline", "ws")[0]["status"] == "interrupted"
+
+
+def test_long_input_is_cut_and_stays_json(api, ws):
+    call = begin(api, input=json.dumps({"text": "é" * 300_000}, ensure_ascii=False)).call
+    assert call.input_truncated
+    assert json.loads(call.input).startswith('{"text": "éé')
+
+
+def test_a_timeline_is_filtered_limited_and_followed(api, ws):
+    for number, tool in enumerate(["read", "bash", "read", "read"], 1):
+        begin(api, tool=tool)
+        api.calls.EndCall(calls.EndCallRequest(workspace="ws", id=number, error="" if number == 3 else None))
+    assert timeline(api, tool="read", limit=2) == [3, 4]
+    assert timeline(api, status=calls.CALL_STATUS_ERROR) == [3]
+    assert timeline(api, after=1, before=4) == [2, 3]
+    assert timeline(api, before=3, limit=1) == [2]
+
+    follow = api.calls.Timeline(calls.TimelineRequest(workspace="ws", limit=1, follow=True))
+    seen = ((call.id, call.status) for part in follow for call in part.calls)
+    assert next(seen) == (4, calls.CALL_STATUS_SUCCESS)
+    begin(api)
+    assert next(seen) == (5, calls.CALL_STATUS_PENDING)
+    api.calls.EndCall(calls.EndCallRequest(workspace="ws", id=5))
+    assert next(seen) == (5, calls.CALL_STATUS_SUCCESS)
+    follow.cancel()
+
+
+def test_calls_that_were_open_together_say_so(api, ws):
+    begin(api)
+    assert list(begin(api).call.overlaps) == [1]
+    assert list(api.calls.EndCall(calls.EndCallRequest(workspace="ws", id=1)).call.overlaps) == [2]

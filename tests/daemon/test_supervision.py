@@ -1,0 +1,148 @@
+import os
+import signal
+import stat
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import avfs
+from avfs_daemon import processes
+from avfs_daemon.mount import mountpoints
+from avfs_store.database import FORMAT_VERSION, Database
+from tests.daemons import wait_until
+
+
+def mounted(path):
+    return mountpoints.is_mounted(os.fsencode(path))
+
+
+def test_sigterm_saves_and_unmounts_and_the_next_start_mounts_again(daemon, tmp_path):
+    ws = daemon.client.create("ws", at=tmp_path / "here")
+    left = daemon.client.create("left")
+    left.unmount()
+    path, worker = ws.path, daemon.worker_pid("ws")
+    # Closing a file whose mount has gone is an error.
+    with suppress(OSError), open(path / "open", "wb", buffering=0) as file:
+        file.write(b"never synced")
+        daemon.stop(signal.SIGTERM)
+        assert not mounted(path)
+        wait_until(lambda: processes.start_time(worker) is None)
+    daemon.run("daemon", "start")
+    assert (path / "open").read_bytes() == b"never synced"
+    assert [row["workspace"] for row in daemon.json("daemon status")[0]["workers"]] == ["ws"]
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGHUP, signal.SIGKILL])
+def test_a_new_daemon_finds_the_workers_and_disturbs_no_open_file(daemon, signal_number):
+    ws = daemon.client.create("ws")
+    worker = daemon.worker_pid("ws")
+    with open(ws.path / "log", "wb", buffering=0) as file:
+        file.write(b"before ")
+        if signal_number == signal.SIGKILL:
+            daemon.stop(signal_number)
+        else:
+            os.kill(daemon.pid(), signal_number)
+            wait_until(lambda: daemon.log().count("serving") == 2)
+        file.write(b"after")
+        daemon.run("snapshot", "ws")
+    assert daemon.run("cat", "ws@head", "log").stdout == "before after"
+    assert daemon.worker_pid("ws") == worker
+
+
+def test_a_killed_worker_is_replaced_unasked_and_its_neighbour_never_notices(shared, client):
+    ws, neighbour = client.create("ws"), client.create("neighbour")
+    path = ws.path
+    ws.write("kept", b"acknowledged")
+    with open(neighbour.path / "log", "wb", buffering=0) as file:
+        os.kill(shared.worker_pid("ws"), signal.SIGKILL)
+        wait_until(lambda: "mounting it again" in shared.log() and os.path.exists(path / "kept"))
+        file.write(b"undisturbed")
+    assert ((path / "kept").read_bytes(), neighbour.read("log")) == (b"acknowledged", b"undisturbed")
+
+
+def test_a_change_sent_as_its_worker_is_killed_goes_to_the_next(shared, ws):
+    for number in range(5):
+        os.kill(shared.worker_pid("ws"), signal.SIGKILL)
+        ws.write("count", b"%d" % number)
+        assert (ws.path / "count").read_bytes() == b"%d" % number
+
+
+def test_a_workspace_that_is_unmounted_by_hand_is_saved_and_stays_unmounted(shared, ws):
+    path = ws.path
+    (path / "a").write_text("unsaved")
+    subprocess.run(["fusermount3", "-u", path], check=True, timeout=30)
+    wait_until(lambda: "unmounted from outside" in shared.log())
+    assert (ws.read("a"), mounted(path), shared.client.status().workers) == (b"unsaved", False, ())
+
+
+def test_deleting_several_is_all_or_nothing(client):
+    first, busy = client.create("first"), client.create("busy")
+    paths = [first.path, busy.path]
+    descriptor = os.open(busy.path, os.O_RDONLY)
+    with pytest.raises(avfs.Error, match="busy is in use"):
+        client.delete("first", "busy")
+    os.close(descriptor)
+    (busy.path / "work").write_text("nowhere else")
+    with pytest.raises(avfs.Error, match="no snapshot holds"):
+        client.delete("first", "busy")
+    assert all(map(mounted, paths))
+    fork = busy.fork("fork")
+    client.delete("first", "busy")
+    assert not any(path.exists() for path in paths)
+    assert (fork.path / "work").read_text() == "nowhere else"
+
+
+def test_a_mount_point_must_be_free_and_outside_other_mounts_and_the_store(shared, client, ws, tmp_path):
+    (tmp_path / "file").write_text("mine")
+    for at, cause in [
+        (tmp_path, "not empty"),
+        (tmp_path / "file", "Not a directory"),
+        (ws.path, "in the workspace mounted at"),
+        (ws.path / "below", "in the workspace mounted at"),
+        (Path(shared.home.store) / "new", "daemon's own"),
+        (Path("/proc/nowhere"), "cannot make the mount point"),
+    ]:
+        with pytest.raises(avfs.Error, match=cause):
+            client.create("other", at=at)
+    assert [workspace.name for workspace in client.list()] == ["ws"]
+
+
+def test_a_fork_of_an_older_commit_has_only_the_names_of_its_own_history(ws):
+    for name in ("one", "two", "three"):
+        ws.write("a", name.encode())
+        ws.snapshot(name=name)
+    fork = ws.fork("fork", revision="two", mount=False)
+    assert fork.diff("one", "two")
+    with pytest.raises(avfs.NotFound):
+        fork.restore("three")
+
+
+def test_create_and_fork_warn_of_files_that_point_at_the_original(shared, tmp_path):
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv/pyvenv.cfg").write_text("home = /usr/bin\n")
+    (tmp_path / ".git").write_text("gitdir: /elsewhere/.git/worktrees/x\n")
+    for said in (shared.run("create", "ws", "--from", tmp_path).stderr, shared.run("fork", "ws", "other").stderr):
+        assert "virtual environment '.venv'" in said and "git worktree" in said
+
+
+def test_the_socket_and_the_store_are_private(shared, client):
+    client.status()
+    assert [stat.S_IMODE(os.stat(folder).st_mode) for folder in (shared.home.run, shared.home.store)] == [0o700, 0o700]
+
+
+def test_a_second_daemon_leaves_the_first_alone(shared, client):
+    pid = client.status().pid
+    assert "already running" in shared.run("daemon", "run", status=3).stderr
+    assert client.status().pid == pid
+
+
+def test_a_store_of_a_newer_format_is_refused_with_the_way_out(daemon):
+    daemon.damaged = True
+    db = Database(Path(daemon.home.store))
+    with db.write() as txn:
+        txn.set_counter(b"format", FORMAT_VERSION + 1)
+    db.close()
+    said = daemon.run("list", status=4).stderr
+    assert f"has format {FORMAT_VERSION + 1}" in said and "upgrade avfs" in said
