@@ -1,6 +1,7 @@
 """Every name that `import avfs` offers. Each is kept for good."""
 
 from avfs._client import Client, connect
+from avfs._doctor import Finding, Verdict, doctor
 from avfs._errors import (
     AlreadyExists,
     Conflict,
@@ -38,6 +39,7 @@ __all__ = [
     "Entry",
     "Error",
     "FailedPrecondition",
+    "Finding",
     "IncompleteImport",
     "InvalidArgument",
     "Kind",
@@ -49,8 +51,10 @@ __all__ = [
     "Shown",
     "Unavailable",
     "Unreachable",
+    "Verdict",
     "Worker",
     "Workspace",
     "WorkspaceInfo",
     "connect",
+    "doctor",
 ]

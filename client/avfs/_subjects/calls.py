@@ -192,7 +192,7 @@ class CallMethods(WorkspaceHandle):
             raise InvalidArgument(f"{status!r} is not a call's status", f"use one of {', '.join(CallStatus)}")
         return pb.TimelineRequest(
             workspace=self.name,
-            status=_STATUS_NUMBERS[status] if status else None,
+            status=_STATUS_NUMBERS[status] if status else pb.CALL_STATUS_UNSPECIFIED,
             tool=_wire.text(tool or ""),
             limit=_wire.count("a limit", limit or 0),
         )

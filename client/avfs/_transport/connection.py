@@ -37,7 +37,7 @@ class Connection:
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token has characters that no token has")
         self._start = start
-        self._closed = False
+        self.closed = False
         self._channel = Channel(self.address, token)
 
     def open(self) -> None:
@@ -45,7 +45,7 @@ class Connection:
             launcher.ensure(self.home)
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._channel.close()
 
     def unary(self, method: str, request: Message, response: type[Response], *, repeatable: bool = False) -> Response:
@@ -108,7 +108,7 @@ class Connection:
         return True
 
     def _open_channel(self) -> Channel:
-        if self._closed:
+        if self.closed:
             raise FailedPrecondition("the client is closed")
         return self._channel
 

@@ -1,0 +1,5 @@
+"""`python -m avfs` is the `avfs` command."""
+
+from avfs.cli.main import main
+
+raise SystemExit(main())

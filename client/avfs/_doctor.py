@@ -1,0 +1,157 @@
+"""Whether this machine can run avfs, and the cure for each thing that is wrong."""
+
+import enum
+import errno
+import os
+import shlex
+import shutil
+import stat
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from avfs import _mount_table
+from avfs._client import Client
+from avfs._errors import Error
+from avfs._transport import launcher
+from avfs._transport.connection import Connection
+from avfs_proto.home import Home
+
+_TOO_LITTLE_DISK = 128 << 20
+_LITTLE_DISK = 1 << 30
+_MOUNT_SECONDS = 3
+_DAEMON_SECONDS = 10
+
+
+class Verdict(enum.StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str
+    verdict: Verdict
+    detail: str
+    cure: str | None = None
+
+
+def doctor(
+    address: str | None = None, *, home: str | os.PathLike[str] | None = None, token: str | None = None
+) -> list[Finding]:
+    """Examines the machine and the daemon that `connect` would use. It starts and changes nothing."""
+    folder = None if home is None else os.fspath(home)
+    if address or (not folder and os.environ.get("AVFS_ADDRESS")):
+        # That daemon does the mounting and storing, on a machine that may be another.
+        return [*_mounts(None), _daemon(address, None, token)]
+    own = Home(folder)
+    findings = [_device(), _fusermount(), _socket(own), _disk(own), *_mounts(own)]
+    if own.socket_problem():
+        return findings
+    return [*findings, _daemon(None, own, token)]
+
+
+def _device() -> Finding:
+    try:
+        descriptor = os.open("/dev/fuse", os.O_RDWR)
+    except PermissionError:
+        cure = "run 'sudo chmod 666 /dev/fuse'; start a container with '--device /dev/fuse --cap-add SYS_ADMIN'"
+        return Finding("fuse", Verdict.FAILED, "this user may not open /dev/fuse", cure)
+    except OSError as error:
+        problem = error.strerror
+    else:
+        is_device = stat.S_ISCHR(os.fstat(descriptor).st_mode)
+        os.close(descriptor)
+        if is_device:
+            return Finding("fuse", Verdict.OK, "/dev/fuse can be opened")
+        problem = "not a device"
+    cure = "run 'sudo modprobe fuse'; start a container with '--device /dev/fuse --cap-add SYS_ADMIN'"
+    return Finding("fuse", Verdict.FAILED, f"/dev/fuse: {problem}", cure)
+
+
+def _fusermount() -> Finding:
+    if path := shutil.which("fusermount3"):
+        return Finding("fusermount3", Verdict.OK, path)
+    return Finding("fusermount3", Verdict.FAILED, "fusermount3 is not on PATH", "run 'sudo apt-get install fuse3'")
+
+
+def _socket(home: Home) -> Finding:
+    if problem := home.socket_problem():
+        return Finding("socket", Verdict.FAILED, *problem)
+    return Finding("socket", Verdict.OK, home.socket)
+
+
+def _disk(home: Home) -> Finding:
+    folder = home.store
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        cure = "set AVFS_HOME to a folder that you can write"
+        return Finding("disk", Verdict.FAILED, f"the store cannot be written in {folder}", cure)
+    free = shutil.disk_usage(folder).free
+    detail = f"{free >> 20:,} MiB free for {home.store}"
+    if free >= _LITTLE_DISK:
+        return Finding("disk", Verdict.OK, detail)
+    verdict = Verdict.FAILED if free < _TOO_LITTLE_DISK else Verdict.WARNING
+    return Finding("disk", verdict, detail, "free some space there, or set AVFS_HOME to a folder on a larger disk")
+
+
+def _mounts(home: Home | None) -> Iterator[Finding]:
+    sound = True
+    for mount in _mount_table.avfs_mounts():
+        if problem := _mount_problem(mount.point):
+            sound = False
+            # Elsewhere, it may belong to another daemon.
+            ours = home is not None and _mount_table.below(home.mounts, mount.point) is not None
+            yield Finding(
+                "mounts",
+                Verdict.FAILED if ours else Verdict.WARNING,
+                f"the mount of {mount.workspace} at {mount.point} {problem}",
+                f"run 'avfs daemon restart'; if it stays, 'fusermount3 -uz {shlex.quote(mount.point)}'",
+            )
+    if sound:
+        yield Finding("mounts", Verdict.OK, "no mount is dead")
+
+
+def _mount_problem(point: str) -> str | None:
+    outcome: list[str | None] = []
+
+    def ask() -> None:
+        try:
+            os.statvfs(point)  # Unlike stat, it is never answered from the kernel's cache.
+        except OSError as error:
+            outcome.append("is dead" if error.errno in (errno.ENOTCONN, errno.ECONNABORTED) else None)
+        else:
+            outcome.append(None)
+
+    asker = threading.Thread(target=ask, daemon=True)
+    asker.start()
+    asker.join(_MOUNT_SECONDS)
+    return outcome[0] if outcome else "does not answer"
+
+
+def _daemon(address: str | None, home: Home | None, token: str | None) -> Finding:
+    log = f"see {home.log}" if home else "see its log"
+    try:
+        if home and not launcher.answers(home) and not launcher.is_running(home):
+            return Finding("daemon", Verdict.OK, "not running; the first command starts it")
+        with Client(Connection(address, home.folder if home else None, token, start=False)) as client:
+            # Closing the client is what ends a request to a daemon that hangs.
+            alarm = threading.Timer(_DAEMON_SECONDS, client.close)
+            alarm.start()
+            try:
+                status = client.status()
+                failed = [info for info in client.list() if info.mount_error]
+            except Error:
+                if client._connection.closed:
+                    return Finding("daemon", Verdict.FAILED, f"it has not answered in {_DAEMON_SECONDS} s", log)
+                raise
+            finally:
+                alarm.cancel()
+    except Error as error:
+        return Finding("daemon", Verdict.FAILED, error.message, error.hint or log)
+    if failed:
+        detail = f"it could not mount {failed[0].name}: {failed[0].mount_error}"
+        return Finding("daemon", Verdict.FAILED, detail, f"put that right, and run 'avfs mount {failed[0].name}'")
+    return Finding("daemon", Verdict.OK, f"pid {status.pid}, version {status.version}")

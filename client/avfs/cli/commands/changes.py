@@ -1,0 +1,134 @@
+"""status, diff and show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import avfs
+from avfs.cli import change_views, options
+from avfs.cli.command import Arguments, arg, command, flag, one_of
+from avfs.cli.escaping import escaped
+from avfs.cli.invocation import Invocation
+from avfs.cli.output import Output, local_time
+
+if TYPE_CHECKING:
+    from avfs._subjects.changes import Detail
+
+_ALL = flag("--all", "do not fold opaque and git-ignored folders")
+_VIEW = one_of(
+    flag("--stat", "count the lines added and removed"),
+    flag("--name-status", "print A, M, D or R and the path of every change"),
+)
+
+
+@command(options.ONLY_WORKSPACE, _ALL, options.EXCLUDE, paths=True, example="avfs status agent-1")
+def run_status(cli: Invocation, args: Arguments) -> None:
+    """A line for each change: A, M, D or R, a tab, and the path. '*' marks a folded folder."""
+    target = cli.live(args.workspace)
+    changes = target.workspace.iter_diff(
+        paths=target.paths(args.paths), exclude=args.exclude, detail="paths", fold=not (args.all or args.json)
+    )
+    change_views.print_names(cli.out, changes)
+
+
+@command(
+    arg(
+        "old", metavar="FROM", nargs="?", help="alone, WS is its head against its live state, and WS@X is X against it"
+    ),
+    arg("new", metavar="TO", nargs="?", help="the newer side, which may be of another workspace"),
+    _VIEW,
+    _ALL,
+    options.EXCLUDE,
+    paths=True,
+    example="avfs diff agent-1@green | git apply\navfs diff agent-1 agent-2 --stat -- src",
+)
+def run_diff(cli: Invocation, args: Arguments) -> None:
+    """Prints a patch that 'git apply' takes. What a patch cannot hold is told on stderr."""
+    old = cli.target(args.old)
+    new = None if args.new is None else cli.target(args.new)
+    changes = old.workspace.iter_diff(
+        (old.revision or old.workspace) if new else old.revision,
+        (new.revision or new.workspace) if new else None,
+        paths=(new if new and new.is_implied else old).paths(args.paths),
+        exclude=args.exclude,
+        detail=_detail(cli.out, args),
+        fold=_folds(args),
+    )
+    if args.json:
+        for change in changes:
+            cli.out.json(change)
+    else:
+        _print(cli.out, args, changes)
+
+
+@command(options.ONLY_REVISION, _VIEW, _ALL, options.EXCLUDE, paths=True, example="avfs show agent-1@call:7")
+def run_show(cli: Invocation, args: Arguments) -> None:
+    """WS alone means its head."""
+    target, out = cli.target(args.revision), cli.out
+    shown = target.workspace.show(
+        target.revision or "head",
+        paths=target.paths(args.paths),
+        exclude=args.exclude,
+        detail=_detail(out, args),
+        fold=_folds(args),
+    )
+    if args.json:
+        out.json(shown)
+        return
+    title, rows = _call_heading(shown.call) if shown.call else _commit_heading(shown.commit)
+    out.line(out.styled(title, "yellow"))
+    for label, value in rows.items():
+        if value:
+            out.line(f"{label + ':':11}{escaped(value)}")
+    if shown.changes:
+        out.line()
+    _print(out, args, shown.changes)
+
+
+def _detail(out: Output, args: Arguments) -> Detail:
+    if args.name_status or args.stat:
+        return "counts" if args.stat else "paths"
+    return "patch" if out.is_terminal or args.json else "binary"
+
+
+def _folds(args: Arguments) -> bool:
+    return not (args.all or args.name_status or args.json)
+
+
+def _print(out: Output, args: Arguments, changes: Iterable[avfs.Change]) -> None:
+    if args.name_status:
+        change_views.print_names(out, changes)
+    elif args.stat:
+        change_views.print_stat(out, changes)
+    else:
+        change_views.print_patch(out, changes)
+
+
+def _commit_heading(commit: avfs.Commit) -> tuple[str, dict[str, str]]:
+    return f"commit {commit.id}", {
+        "Names": ", ".join(commit.names),
+        "Parents": " ".join(parent[:12] for parent in commit.parents),
+        "Workspace": commit.workspace,
+        "Time": local_time(commit.time),
+        "Message": commit.message,
+    }
+
+
+def _call_heading(call: avfs.Call) -> tuple[str, dict[str, str]]:
+    import json
+
+    def value(content: object, truncated: bool) -> str:
+        return "" if content is None else json.dumps(content, ensure_ascii=False) + " (truncated)" * truncated
+
+    return f"call {call.id}", {
+        "Tool": call.tool,
+        "Status": call.status,
+        "Started": local_time(call.started),
+        "Duration": "" if call.duration_ms is None else f"{call.duration_ms / 1000:.3f} s",
+        "Commits": f"{call.before[:12]}..{(call.after or '')[:12]}",
+        "Overlaps": ", ".join(map(str, call.overlaps)),
+        "Input": value(call.input, call.input_truncated),
+        "Output": value(call.output, call.output_truncated),
+        "Error": call.error or "",
+    }

@@ -1,0 +1,56 @@
+"""daemon run, start, stop, restart and status."""
+
+from __future__ import annotations
+
+import os
+
+import avfs
+from avfs.cli.command import Arguments, command
+from avfs.cli.escaping import escaped
+from avfs.cli.invocation import Invocation
+from avfs.cli.output import local_time, size_text
+
+
+@command(example="AVFS_HOME=/srv/avfs avfs daemon run")
+def run_daemon_run(cli: Invocation, args: Arguments) -> None:
+    """For a service manager. It logs to stderr. SIGTERM saves and unmounts; SIGHUP restarts and keeps the mounts."""
+    from avfs._transport.launcher import COMMAND
+
+    os.execv(COMMAND[0], COMMAND)
+
+
+@command(example="avfs daemon start")
+def run_daemon_start(cli: Invocation, args: Arguments) -> None:
+    """Any other command does this too."""
+    _print_running(cli, cli.client().status())
+
+
+@command(example="avfs daemon stop")
+def run_daemon_stop(cli: Invocation, args: Arguments) -> None:
+    """Waits until it has ended. It is no failure if none is running."""
+    client = cli.client(start=False)
+    cli.leave_mount()
+    pid = client.stop_daemon()
+    cli.out.result({"pid": pid}, "not running" if pid is None else f"stopped (pid {pid})")
+
+
+@command(example="avfs daemon restart")
+def run_daemon_restart(cli: Invocation, args: Arguments) -> None:
+    """Programs that are working in a mount notice nothing."""
+    _print_running(cli, cli.client().restart_daemon())
+
+
+@command(example="avfs daemon status --json")
+def run_daemon_status(cli: Invocation, args: Arguments) -> None:
+    """Starts none, and exits 4 if none is running."""
+    status = cli.client(start=False).status()
+    _print_running(cli, status)
+    if not args.json:
+        cli.out.line(f"version {status.version}, since {local_time(status.started)}")
+        cli.out.line(f"store {escaped(str(status.store))}, {size_text(status.store_size)}, format {status.format}")
+        rows = [(worker.workspace, str(worker.pid), str(worker.path)) for worker in status.workers]
+        cli.out.table(("WORKSPACE", "PID", "PATH"), rows)
+
+
+def _print_running(cli: Invocation, status: avfs.DaemonStatus) -> None:
+    cli.out.result(status, f"running (pid {status.pid})")

@@ -1,0 +1,59 @@
+"""snapshot, log and restore."""
+
+from avfs._errors import Conflict, InvalidArgument
+from avfs.cli import change_views, options
+from avfs.cli.command import Arguments, arg, command, flag
+from avfs.cli.escaping import escaped
+from avfs.cli.invocation import Invocation
+from avfs.cli.output import local_time
+
+
+@command(
+    options.ONLY_WORKSPACE,
+    arg("-m", "--message", metavar="TEXT", default="", help="the commit's message"),
+    arg("--name", help="a name for the commit, to use as WS@NAME; it moves if another commit has it"),
+    changes=True,
+    example='avfs snapshot agent-1 -m "tests pass" --name green',
+)
+def run_snapshot(cli: Invocation, args: Arguments) -> None:
+    """Prints the commit's id. If the head holds this state already, no commit is added, but the name is set."""
+    commit = cli.workspace(args.workspace).snapshot(args.message, name=args.name, **cli.guard)
+    cli.out.result({"id": commit}, commit)
+
+
+@command(options.ONLY_REVISION, options.LIMIT, paths=True, example="avfs log agent-1 -n 5 -- src/main.py")
+def run_log(cli: Invocation, args: Arguments) -> None:
+    """With PATHs, only the commits that changed one of them."""
+    target, out = cli.target(args.revision), cli.out
+    for commit in target.workspace.iter_log(target.revision, limit=args.limit, paths=target.paths(args.paths)):
+        if args.json:
+            out.json(commit)
+            continue
+        names = [out.styled(f"({', '.join(commit.names)})", "green")] if commit.names else []
+        columns = [out.styled(commit.id[:12], "yellow"), local_time(commit.time), *names, escaped(commit.message)]
+        out.line("  ".join(columns).rstrip())
+
+
+@command(
+    arg("revision", metavar="REV", help="WS@X: the workspace to change, and the commit to take from"),
+    flag("--dry-run", "list what would change, and change nothing"),
+    changes=True,
+    paths=True,
+    example="avfs restore agent-1@green\navfs restore agent-1@before:7 -- src/main.py",
+)
+def run_restore(cli: Invocation, args: Arguments) -> None:
+    """Prints the commit that holds the state before. Restore that to go back."""
+    target = cli.target(args.revision)
+    workspace, paths = target.workspace, target.paths(args.paths)
+    if target.revision is None:
+        raise InvalidArgument(
+            f"'{workspace.name}' is the live state, not a commit",
+            f"'avfs restore {workspace.name}@head' takes back what has changed since the last snapshot",
+        )
+    if not args.dry_run:
+        before = workspace.restore(target.revision, paths, **cli.guard)
+        cli.out.result({"before": before}, before)
+        return
+    if args.if_head is not None and not (head := workspace.head).startswith(args.if_head.lower()):
+        raise Conflict(f"the head of {workspace.name} is {head[:12]}, not {args.if_head}")
+    change_views.print_names(cli.out, workspace.iter_diff(workspace, target.revision, paths=paths, detail="paths"))

@@ -1,0 +1,114 @@
+"""create, fork, list and delete."""
+
+from __future__ import annotations
+
+import sys
+
+import avfs
+from avfs._errors import IncompleteImport, quoted
+from avfs.cli import options
+from avfs.cli.command import Arguments, arg, command, flag
+from avfs.cli.invocation import BadUsage, Invocation
+from avfs.cli.output import counted, size_text
+
+
+@command(
+    arg("name", metavar="WS", help="a letter, then up to 63 letters, digits, '.', '_' or '-'"),
+    arg("--from", dest="source", metavar="SOURCE", help="a folder, a tar (also gz, bz2, xz, zst), or - for stdin"),
+    options.PLACEMENT,
+    options.EXCLUDE,
+    flag("--xattrs", "keep extended attributes, which makes each write slower"),
+    options.labels("a label to list and delete it by"),
+    arg("--opaque", metavar="GLOB", action="append", default=[], help="treat folders of this name as .git is treated"),
+    changes=True,
+    example='cd "$(avfs create agent-1 --from ./repo --exclude node_modules)"',
+)
+def run_create(cli: Invocation, args: Arguments) -> None:
+    """Prints the mount path. The source is only read, and becomes the first commit.
+    If some files cannot be read, the workspace is made without them and the exit code is 1."""
+    if args.exclude and args.source is None:
+        raise BadUsage("--exclude needs --from")
+    if args.source == "-" and sys.stdin.isatty():
+        raise BadUsage("--from - needs a tar on standard input, which is a terminal")
+    try:
+        with cli.out.progress(f"Creating {args.name}", "entries") as progress:
+            workspace = cli.client().create(
+                args.name,
+                sys.stdin.buffer if args.source == "-" else args.source,
+                at=args.at,
+                mount=not args.no_mount,
+                exclude=args.exclude,
+                xattrs=args.xattrs,
+                labels=dict(args.labels),
+                opaque=args.opaque,
+                progress=progress,
+                **cli.guard,
+            )
+    except IncompleteImport as error:
+        _print_new(cli, [error.workspace])
+        for path, reason in error.reasons.items():
+            cli.out.notice(f"cannot read {quoted(path)}: {reason}")
+        raise
+    _print_new(cli, [workspace])
+
+
+@command(
+    options.REVISION,
+    arg("names", metavar="NEW", nargs="+", help="a name for each fork"),
+    options.PLACEMENT,
+    options.labels("a label for each fork"),
+    changes=True,
+    example="avfs fork agent-1 try-a try-b\navfs fork agent-1@green agent-2",
+)
+def run_fork(cli: Invocation, args: Arguments) -> None:
+    """Prints each mount path. A fork of the live state includes work that no snapshot held."""
+    if args.at is not None and len(args.names) > 1:
+        raise BadUsage("--at takes a single fork")
+    target = cli.target(args.revision)
+    forks = target.workspace.fork_many(
+        args.names, revision=target.revision, at=args.at, mount=not args.no_mount, labels=dict(args.labels), **cli.guard
+    )
+    _print_new(cli, forks)
+
+
+@command(options.labels("only those with this label"), example="avfs list --label job=nightly --json")
+def run_list(cli: Invocation, args: Arguments) -> None:
+    infos = cli.client().list(dict(args.labels))
+    if args.json:
+        for info in infos:
+            cli.out.json(info)
+        return
+    rows = [
+        (info.name, info.head[:12], counted(info.files, "file"), size_text(info.size), str(info.path or "-"))
+        for info in infos
+    ]
+    cli.out.table(("NAME", "HEAD", "FILES", "SIZE", "PATH"), rows)
+    for info in infos:
+        if info.mount_error:
+            cli.out.notice(f"{info.name} could not be mounted: {info.mount_error}")
+
+
+@command(
+    arg("names", metavar="WS", nargs="*", default=[], help="the workspaces"),
+    options.labels("in the place of names: all with this label"),
+    flag("--force", "also those that are in use or have changes that no snapshot holds"),
+    changes=True,
+    example="avfs delete try-a try-b\navfs delete --label job=nightly --force",
+)
+def run_delete(cli: Invocation, args: Arguments) -> None:
+    """Deletes all of them or none."""
+    if bool(args.names) == bool(args.labels):
+        raise BadUsage("give either names or --label")
+    names = [cli.workspace(name).name if name == "." else name for name in args.names]
+    client = cli.client()
+    cli.leave_mount()
+    for name in client.delete(*names, labels=dict(args.labels), force=args.force, **cli.guard):
+        cli.out.result({"name": name}, name if args.labels else None)
+
+
+def _print_new(cli: Invocation, workspaces: list[avfs.Workspace]) -> None:
+    for workspace in workspaces:
+        info = workspace.info()
+        cli.out.result(info, str(info.path) if info.path else None)
+    for notice in workspaces[0].notices:
+        cli.out.notice(notice)

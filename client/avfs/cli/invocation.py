@@ -1,0 +1,129 @@
+"""What a command's handler works with: the daemon, the output, and the meaning of its operands."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import TypedDict
+
+import avfs
+from avfs import _mount_table
+from avfs._errors import FailedPrecondition, InvalidArgument, quoted
+from avfs.cli.output import Output
+
+
+class BadUsage(Exception):
+    """A misuse that argparse cannot see."""
+
+
+class Guard(TypedDict):
+    request_id: str | None
+    if_head: str | None
+
+
+class Target:
+    """A WS or REV operand, resolved."""
+
+    def __init__(self, workspace: avfs.Workspace, selector: str | None, place: _Place | None) -> None:
+        self.workspace = workspace
+        self.revision = None if selector is None else f"{workspace.name}@{selector}"
+        """`WS@X`, or None for the live state."""
+        self.is_implied = place is not None
+        self._place = place
+
+    def path(self, operand: str) -> str:
+        """As in git, from the working directory if that implied the workspace. Otherwise from the root."""
+        return operand if self._place is None else self._place.from_root(operand)
+
+    def paths(self, operands: Iterable[str]) -> list[str]:
+        if "" in operands:  # An unset shell variable must not come to mean everything.
+            raise BadUsage("a PATH is empty")
+        return [self.path(operand) for operand in operands]
+
+
+class Invocation:
+    def __init__(self, args: Namespace) -> None:
+        self.out = Output(as_json=args.json)
+        self._args = args
+        self._client: avfs.Client | None = None
+
+    @property
+    def guard(self) -> Guard:
+        """`request_id` and `if_head`, for any SDK method that makes a change."""
+        return {"request_id": self._args.request_id, "if_head": self._args.if_head}
+
+    def client(self, *, start: bool = True) -> avfs.Client:
+        if self._client is None:
+            from avfs._transport.connection import Connection
+
+            connection = Connection(None, None, None, start=start)
+            self._client = avfs.Client(connection)
+            connection.open()
+        return self._client
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+
+    def leave_mount(self) -> None:
+        """Before an unmount, which this process would itself keep busy by standing inside."""
+        os.chdir("/")
+
+    def workspace(self, operand: str | None) -> avfs.Workspace:
+        return self.live(operand).workspace
+
+    def live(self, operand: str | None) -> Target:
+        """For a WS operand."""
+        if operand and "@" in operand:
+            raise InvalidArgument(f"{quoted(operand)} is a revision", "this command takes a workspace's name")
+        return self.target(operand)
+
+    def target(self, operand: str | None) -> Target:
+        """For a REV operand."""
+        name, at, selector = ("." if operand is None else operand).partition("@")
+        if name != "." and (name or not at):
+            return Target(self.client().workspace(name), selector if at else None, None)
+        place = _Place.here()
+        workspace = self.client().workspace(place.workspace)
+        place.verify(workspace.info())
+        return Target(workspace, selector if at else None, place)
+
+
+class _Place:
+    """The working directory, inside a mount."""
+
+    def __init__(self, mount: _mount_table.Mount, directory: str) -> None:
+        self.workspace = mount.workspace or ""
+        self._mount = mount
+        self._directory = directory
+
+    @classmethod
+    def here(cls) -> _Place:
+        try:
+            directory = os.getcwd()
+        except FileNotFoundError:
+            raise BadUsage("the working directory no longer exists, so name the workspace") from None
+        mount = _mount_table.mount_holding(directory)
+        if mount is None:
+            raise BadUsage("the working directory is not inside a mount, so name the workspace")
+        return cls(mount, directory)
+
+    def verify(self, info: avfs.WorkspaceInfo) -> None:
+        """Two daemons can each have a workspace of this name, and a restore must not hit the wrong one."""
+        # In a container the daemon's own mount point may be out of sight, and then nothing speaks against it.
+        theirs = _mount_table.mount_holding(str(info.path)) if info.path else None
+        if info.path is None or (theirs is not None and theirs.device != self._mount.device):
+            raise FailedPrecondition(
+                f"the mount at {self._mount.point} is not this daemon's {self.workspace}",
+                "set AVFS_HOME or AVFS_ADDRESS to the daemon that serves it",
+            )
+
+    def from_root(self, operand: str) -> str:
+        inside = _mount_table.below(self._mount.point, os.path.normpath(os.path.join(self._directory, operand)))
+        if inside is None and os.path.isabs(operand):  # The way to the mount may lead through a symlink.
+            folder, name = os.path.split(operand)
+            inside = _mount_table.below(self._mount.point, os.path.join(os.path.realpath(folder), name))
+        if inside is None:
+            raise InvalidArgument(f"{quoted(operand)} is outside the mount of {self.workspace}")
+        return os.path.join(self._mount.root, inside).strip("/") or "."

@@ -1,0 +1,47 @@
+"""A progress line on stderr. Importing rich takes longer than most commands, so only long work loads it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from avfs._progress import OnProgress, Progress
+from avfs.cli.output import size_text
+
+_QUIET_SECONDS = 0.3
+
+
+@contextmanager
+def shown(title: str, unit: str) -> Iterator[OnProgress]:
+    latest = Progress(0)
+
+    def note(progress: Progress) -> None:
+        nonlocal latest
+        latest = progress
+
+    def draw() -> None:
+        if finished.wait(_QUIET_SECONDS):
+            return
+        from rich import progress as rich
+        from rich.console import Console
+
+        text = rich.TextColumn("{task.description}", markup=False)
+        columns = (rich.SpinnerColumn(), text, rich.BarColumn(20), rich.TimeElapsedColumn())
+        with rich.Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
+        ) as display:
+            task = display.add_task(title, total=None)
+            while True:
+                amounts = f"{latest.done:,} {unit}" + (f", {size_text(latest.size)}" if latest.size else "")
+                # A full bar would stop the spinner and the clock while the daemon is still at work.
+                total = latest.total and max(latest.total, latest.done + 1)
+                display.update(task, description=f"{title}: {amounts}", completed=latest.done, total=total)
+                if finished.wait(0.1):
+                    return
+
+    finished = threading.Event()
+    drawer = threading.Thread(target=draw)
+    with ExitStack() as stack:
+        drawer.start()
+        stack.callback(drawer.join)
+        stack.callback(finished.set)
+        yield note
