@@ -1,0 +1,51 @@
+# Each target installs what it needs first. Python packages are listed in pyproject.toml, all else in
+# scripts/system-packages.txt.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PYTHON VENV
+
+.PHONY: help start test lint proto lock bench install install-dev
+.NOTPARALLEL:
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+start: install ## start the daemon, show a tour, and leave a mount and the avfs command
+	@scripts/tour
+
+test: lint ## lint, then run the tests; ARGS go to pytest
+	@scripts/install-system-packages tests
+	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+lint: install-dev ## check style, types, import rules and generated code
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_protos.py --check
+
+proto: install-dev ## generate the code for the .proto files
+	$(BIN)/python scripts/generate_protos.py
+
+# No header, because it would record this machine's settings. Pins that still fit are kept.
+lock: $(BIN)/uv ## bring requirements.lock in line with pyproject.toml; ARGS=--upgrade moves every pin
+	$(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet \
+		--output-file requirements.lock $(ARGS)
+
+bench: install ## measure avfs beside its peers; ARGS=--help lists the groups
+	@scripts/install-system-packages bench
+	$(BIN)/python -m bench $(ARGS)
+
+install: ## install avfs into the virtual environment
+	@scripts/install-system-packages run
+	@scripts/install-python-packages run
+
+install-dev: install ## also install the tools for development
+	@scripts/install-python-packages dev
+
+# Not by way of `install`, which fails while the lock and pyproject.toml disagree.
+$(BIN)/uv:
+	@scripts/install-system-packages run
+	@scripts/install-python-packages dev

@@ -1,0 +1,1 @@
+"""avfs beside its peers, on real files. Run it with `make bench`."""

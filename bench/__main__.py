@@ -1,0 +1,51 @@
+"""Measures avfs beside its peers. A missed target is printed; only a wrong result fails the run."""
+
+import argparse
+import os
+import platform
+import signal
+import sys
+from pathlib import Path
+
+from bench import figures, rig
+from bench.groups import GROUPS
+from bench.harness import Failure, note
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="quick work gets several times as many (default: 3)")
+    parser.add_argument("--files", type=int, default=50_000, help="the size of the large tree (default: 50000)")
+    # Not /tmp, which is often in memory, where making a write durable costs nothing.
+    parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="where to work (default: /var/tmp)")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - GROUPS.keys():
+        parser.error(f"no group {', '.join(sorted(unknown))}; choose from {', '.join(GROUPS)}")
+    if options.rounds < 1 or options.files < 1:
+        parser.error("--rounds and --files must be at least 1")
+    if not options.scratch.is_dir():
+        parser.error(f"{options.scratch} is not a folder")
+
+    # So that `timeout` and `kill` leave nothing mounted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    results: list[figures.Figure] = []
+    try:
+        for name in options.groups or GROUPS:
+            note(f"== {name}")
+            with rig.set_up(options.scratch, options.rounds, options.files) as group_rig:
+                results += GROUPS[name](group_rig)
+    except Failure as failure:
+        sys.exit(f"bench: {failure}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
+    finally:
+        if results:
+            cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+            print(f"\nLinux {platform.release()} on {cores}, Python {platform.python_version()}.")
+            print("Times are the median (least to most) of interleaved rounds.\n")
+            print(figures.table(results))
+
+
+if __name__ == "__main__":
+    main()

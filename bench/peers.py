@@ -1,0 +1,52 @@
+"""What people use in the place of avfs, with default settings."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.harness import run
+
+
+class ShadowGit:
+    """A repository that lies beside the tree that it tracks. It starts with one commit of every file."""
+
+    def __init__(self, tree: Path, repository: Path) -> None:
+        self.tree = tree
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
+            "GIT_DIR": str(repository),
+            "GIT_WORK_TREE": str(tree),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
+        self.run("init")
+        self.run("config", "user.name", "bench")
+        self.run("config", "user.email", "bench@example.com")
+        self.run("add", "-A", "-f")
+        # Git would otherwise pack these objects in the background, while it is being timed.
+        self.run("-c", "gc.auto=0", "-c", "maintenance.auto=false", "commit", "-qm", "first")
+        self.run("gc", "-q")
+
+    def run(self, *arguments: str) -> bytes:
+        return run("git", *arguments, cwd=self.tree, env=self._env)
+
+    def commit(self) -> None:
+        self.run("add", "-A", "-f")
+        self.run("commit", "-qm", "checkpoint")
+
+
+@contextmanager
+def fuse_overlayfs(scratch: Path) -> Iterator[Path]:
+    """An empty mount. It caches no writes, so a sync of the disk under it makes them durable."""
+    folder = Path(tempfile.mkdtemp(prefix="overlay-", dir=scratch))
+    for name in ("lower", "upper", "work", "mount"):
+        (folder / name).mkdir()
+    options = ",".join(f"{name}dir={folder / name}" for name in ("lower", "upper", "work"))
+    run("fuse-overlayfs", "-o", options, folder / "mount")
+    try:
+        yield folder / "mount"
+    finally:
+        run("fusermount3", "-uz", folder / "mount")
+        shutil.rmtree(folder)

@@ -1,0 +1,42 @@
+"""What a group of measurements works with: a daemon of its own, and room for its peers on the same disk."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import lmdb
+
+import avfs
+from avfs_store.tables import Table
+from bench.harness import verify
+
+
+@dataclass(frozen=True)
+class Rig:
+    folder: Path
+    client: avfs.Client
+    rounds: int
+    files: int
+    """How many the large tree has."""
+
+    def store_bytes(self) -> int:
+        """The pages that hold data. The file's size would hide whatever fits into its free pages."""
+        path = str(self.client.status().store)
+        with lmdb.open(path, readonly=True, max_dbs=len(Table), lib_version=0) as store, store.begin() as txn:
+            tables = [txn.stat(store.open_db(table.encode(), txn=txn, create=False)) for table in Table]
+        return sum(t["psize"] * (t["branch_pages"] + t["leaf_pages"] + t["overflow_pages"]) for t in tables)
+
+
+@contextmanager
+def set_up(scratch: Path, rounds: int, files: int) -> Iterator[Rig]:
+    folder = Path(tempfile.mkdtemp(prefix="avfs-bench-", dir=scratch)).resolve()
+    with avfs.connect(home=folder / "avfs") as client:
+        try:
+            yield Rig(folder, client, rounds, files)
+            verify(not client.check().problems, "the store is sound")
+        finally:
+            client.stop_daemon()
+            shutil.rmtree(folder)
