@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from avfs import _json_text, _wire
-from avfs._errors import Conflict, Error, InvalidArgument, Unavailable
+from avfs._errors import Conflict, Error, InvalidArgument, Unavailable, Unreachable
 from avfs._subjects.handles import WorkspaceHandle
 from avfs._transport.connection import Connection
 from avfs_proto.v1 import calls_pb2 as pb
@@ -179,7 +179,7 @@ class CallMethods(WorkspaceHandle):
                 return
             except Unavailable:
                 if not self._connection.comes_back():
-                    raise
+                    raise Unreachable("the daemon has stopped", "run 'avfs daemon start'") from None
             if request.limit:
                 request.after, request.limit = min(told, default=1) - 1, 0
 

@@ -1,0 +1,6 @@
+"""The SDK for asyncio. Records and errors are those of `avfs`."""
+
+from avfs.aio._client import Client, connect, doctor
+from avfs.aio._workspace import Workspace
+
+__all__ = ["Client", "Workspace", "connect", "doctor"]

@@ -1,0 +1,54 @@
+"""`avfs.Client` for asyncio: a line for each method."""
+
+import os
+from typing import Self
+
+from avfs import _doctor
+from avfs._client import Client as Blocking
+from avfs._transport.connection import Connection
+from avfs.aio._threads import converting_twin, on_thread, twin
+from avfs.aio._workspace import wrapped
+
+
+class Client:
+    """As `avfs.Client`. A `progress` callback runs on another thread than the loop."""
+
+    def __init__(self, blocking: Blocking) -> None:
+        self._blocking = blocking
+
+    async def __aenter__(self) -> Self:
+        try:
+            await on_thread(self._blocking._connection.open)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    close = twin(Blocking.close)
+
+    check = twin(Blocking.check)
+    restart_daemon = twin(Blocking.restart_daemon)
+    status = twin(Blocking.status)
+    stop_daemon = twin(Blocking.stop_daemon)
+
+    create = converting_twin(Blocking.create, wrapped)
+    delete = twin(Blocking.delete)
+    list = twin(Blocking.list)
+    workspace = converting_twin(Blocking.workspace, wrapped)
+
+
+def connect(
+    address: str | None = None, *, home: str | os.PathLike[str] | None = None, token: str | None = None
+) -> Client:
+    """As `avfs.connect`. The daemon is started by `async with`, or else by the first request."""
+    return Client(Blocking(Connection(address, None if home is None else os.fspath(home), token)))
+
+
+async def doctor(
+    address: str | None = None, *, home: str | os.PathLike[str] | None = None, token: str | None = None
+) -> list[_doctor.Finding]:
+    """As `avfs.doctor`."""
+    return await on_thread(lambda: _doctor.doctor(address, home=home, token=token))
