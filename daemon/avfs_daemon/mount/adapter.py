@@ -12,7 +12,7 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
 
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import Filesystem, Listing, failure
+from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, Filesystem, Listing, failure
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.saver import Saver
@@ -125,6 +125,18 @@ class Adapter(pyfuse3.Operations):
         self._tree.expose(node)
         return self._stat(node)
 
+    def _holder(self, parent: int, name: bytes) -> Folder:
+        """The folder of a name that the kernel is about to move or remove, if both mean the same file by it.
+
+        After a change through the API the kernel may mean the old one, and a rename would carry that to a name that
+        nobody invalidates. ESTALE makes it look again.
+        """
+        folder = self._fs.folder(parent)
+        node = folder.children.get(name)
+        if node is None or not node.lookups:
+            raise failure(errno.ESTALE)
+        return folder
+
     def _open(self, node: Node, flags: int) -> Any:
         self._opened.fh = self.descriptors.open(node, flags)
         return self._opened
@@ -205,17 +217,18 @@ class Adapter(pyfuse3.Operations):
 
     @_handler
     def unlink(self, parent: int, name: bytes, ctx: RequestContext) -> None:
-        self._fs.remove(self._fs.folder(parent), name, is_folder=False)
+        self._fs.remove(self._holder(parent, name), name, is_folder=False)
 
     @_handler
     def rmdir(self, parent: int, name: bytes, ctx: RequestContext) -> None:
-        self._fs.remove(self._fs.folder(parent), name, is_folder=True)
+        self._fs.remove(self._holder(parent, name), name, is_folder=True)
 
     @_handler
     def rename(
         self, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int, ctx: RequestContext
     ) -> None:
-        self._fs.rename(self._fs.folder(parent), name, self._fs.folder(new_parent), new_name, flags)
+        new_folder = self._holder(new_parent, new_name) if flags == RENAME_EXCHANGE else self._fs.folder(new_parent)
+        self._fs.rename(self._holder(parent, name), name, new_folder, new_name, flags)
 
     @_handler
     def open(self, number: int, flags: int, ctx: RequestContext) -> Any:

@@ -1,0 +1,41 @@
+"""What the kernel has learnt it answers alone. A stopped worker proves that, with no clock."""
+
+import os
+import select
+
+import pytest
+
+from tests.daemons import sh
+from tests.mount.programs import ask, hear, stopped
+
+
+def test_repeated_stats_reach_no_worker_even_after_a_snapshot_and_a_write_elsewhere(shared, ws):
+    sh("mkdir -p a/b other; echo text > a/b/file", ws.path)
+    look = "stat -c '%n %s' a a/b/file; test ! -e a/b/missing"
+    expected = sh(look, ws.path)
+    ws.snapshot()
+    ws.write("other/file", b"")
+    os.stat(ws.path)
+    with stopped(shared.worker_pid("ws")):
+        assert sh(look, ws.path, timeout=20) == expected
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_reading_again_reaches_no_worker(shared, ws, programs, reopened):
+    code = """
+        import os, sys
+        for step in sys.stdin:
+            if step.startswith("open"):
+                descriptor = os.open("file", os.O_RDONLY)
+                print(os.fstat(descriptor).st_size)
+            else:
+                print(len(os.pread(descriptor, 300_000, 0)))
+    """
+    ws.write("file", os.urandom(300_000))
+    reader = programs.python(code, cwd=ws.path)
+    for step in ["open", "read"] + ["open"] * reopened:
+        assert ask(reader, step) == "300000"
+    with stopped(shared.worker_pid("ws")):
+        print("read", file=reader.stdin, flush=True)
+        assert select.select([reader.stdout], [], [], 20)[0], "the read waits for the worker"
+    assert hear(reader) == "300000"
