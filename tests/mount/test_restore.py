@@ -171,6 +171,7 @@ def test_the_mount_agrees_with_the_store_after_programs_race_with_restores(ws, p
     (ws.path / "d").mkdir()
     for size, name in enumerate(names[::2]):
         (ws.path / name).write_bytes(b"r" * size * 100)
+    sh("ln p q; ln r d/q; ln t d/s", ws.path)
     commit = ws.snapshot()
     racers = [programs.python(code, seed, *names, cwd=ws.path) for seed in range(3)]
     for _ in range(60):

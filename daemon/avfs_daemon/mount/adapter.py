@@ -12,7 +12,7 @@ import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
 
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, Filesystem, Listing, failure
+from avfs_daemon.workspace.filesystem import Filesystem, Listing, failure
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.saver import Saver
@@ -131,11 +131,9 @@ class Adapter(pyfuse3.Operations):
         After a change through the API the kernel may mean the old one, and a rename would carry that to a name that
         nobody invalidates. ESTALE makes it look again.
         """
-        folder = self._fs.folder(parent)
-        node = folder.children.get(name)
-        if node is None or not node.lookups:
+        if (parent, name) in self._tree.stale_names:
             raise failure(errno.ESTALE)
-        return folder
+        return self._fs.folder(parent)
 
     def _open(self, node: Node, flags: int) -> Any:
         self._opened.fh = self.descriptors.open(node, flags)
@@ -144,6 +142,7 @@ class Adapter(pyfuse3.Operations):
     @_handler
     def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         node = self._fs.lookup(self._fs.folder(parent), name)
+        self._tree.stale_names.discard((parent, name))
         if node is None:
             self.absent_lookups += 1
             return self.absent
@@ -166,7 +165,7 @@ class Adapter(pyfuse3.Operations):
     def setattr(
         self, number: int, new: EntryAttributes, fields: SetattrFields, handle: int | None, ctx: RequestContext
     ) -> EntryAttributes:
-        node = self._fs.node(number)
+        node = self._fs.node(number, ctx.pid)
         self._fs.will_set_attributes(node)
         if fields.update_size:
             self.descriptors.truncate(node, new.st_size)
@@ -207,11 +206,11 @@ class Adapter(pyfuse3.Operations):
         except FileExistsError:
             # The API has just made it, and the kernel has yet to hear. ESTALE makes it look again.
             raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
-        return self._open(node, flags), self._entry(node)
+        return self._open(node, flags & ~os.O_TRUNC), self._entry(node)
 
     @_handler
     def link(self, number: int, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        node = self._fs.node(number)
+        node = self._fs.node(number, ctx.pid)
         self._fs.link(node, self._fs.folder(parent), name)
         return self._entry(node)
 
@@ -227,12 +226,11 @@ class Adapter(pyfuse3.Operations):
     def rename(
         self, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int, ctx: RequestContext
     ) -> None:
-        new_folder = self._holder(new_parent, new_name) if flags == RENAME_EXCHANGE else self._fs.folder(new_parent)
-        self._fs.rename(self._holder(parent, name), name, new_folder, new_name, flags)
+        self._fs.rename(self._holder(parent, name), name, self._holder(new_parent, new_name), new_name, flags)
 
     @_handler
     def open(self, number: int, flags: int, ctx: RequestContext) -> Any:
-        return self._open(self._fs.node(number), flags)
+        return self._open(self._fs.node(number, ctx.pid), flags)
 
     @_handler
     def read(self, handle: int, offset: int, length: int) -> bytes:
@@ -302,8 +300,8 @@ class XattrAdapter(Adapter):
 
     @_handler
     def setxattr(self, number: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
-        self._fs.set_xattr(self._fs.node(number), name, value)
+        self._fs.set_xattr(self._fs.node(number, ctx.pid), name, value)
 
     @_handler
     def removexattr(self, number: int, name: bytes, ctx: RequestContext) -> None:
-        self._fs.set_xattr(self._fs.node(number), name, None)
+        self._fs.set_xattr(self._fs.node(number, ctx.pid), name, None)

@@ -29,7 +29,7 @@ class Descriptors:
 
     def open(self, node: Node, flags: int) -> int:
         file = _as_file(node)
-        if flags & os.O_TRUNC and (file.size or not file.dirty):
+        if flags & os.O_TRUNC:
             self.truncate(file, 0)
         handle = next(self._numbers)
         self._files[handle] = file

@@ -61,6 +61,7 @@ class Filesystem:
 
     def __init__(self, tree: LiveTree) -> None:
         self.tree = tree
+        self._retrying: set[int] = set()
 
     def folder(self, number: int) -> Folder:
         node = self.tree.known[number]
@@ -68,12 +69,15 @@ class Filesystem:
             raise failure(errno.ENOTDIR)
         return node
 
-    def node(self, number: int) -> Node:
-        """The node that a path led to, for opening or changing."""
+    def node(self, number: int, thread: int = 0) -> Node:
+        """The node that a path led a thread to, for opening or changing."""
         node = self.tree.known[number]
-        if node.replaced and not node.opens:
-            # The kernel's name for it is about to be invalidated. ESTALE makes it look the path up again.
+        if node.replaced and not node.opens and thread not in self._retrying:
+            # The kernel's name for it is about to be invalidated. ESTALE makes it look the path up again, but only
+            # once. A thread that is overtaken twice gets the old file, as it would in a race with a rename.
+            self._retrying.add(thread)
             raise failure(errno.ESTALE)
+        self._retrying.discard(thread)
         return node
 
     def lookup(self, folder: Folder, name: bytes) -> Node | None:

@@ -91,6 +91,7 @@ class Owner:
             result, stale = self._run(operation, request)
             if self.kernel is not None and stale is not None:
                 self.kernel.invalidate(stale)
+                self.tree.stale_names = set()
             return result
 
     def _run(self, operation: Operation[R], request: Request) -> tuple[R, Stale | None]:

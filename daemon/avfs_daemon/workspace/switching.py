@@ -90,6 +90,7 @@ class Switch:
                 tree.linked[entry.inode] = node
             if node.lookups:
                 stale.attributes.append(node.number)
+        tree.stale_names = set(stale.names)
         return stale
 
 

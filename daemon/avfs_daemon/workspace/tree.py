@@ -21,6 +21,7 @@ class LiveTree:
         self.known: dict[int, Node] = {ROOT_INODE: self.root}  # to the kernel, by its number
         self.linked: dict[int, Node] = {}  # what has, or had, several names, by stored inode number
         self.orphans: set[File] = set()  # deleted or replaced, and still known to the kernel
+        self.stale_names: set[tuple[int, bytes]] = set()  # changed through the API, and the kernel has yet to hear
         self.unsaved = threading.Event()
         self.unsaved_bytes = 0
 
