@@ -23,7 +23,7 @@ lint: install-dev ## check style, types, import rules and generated code
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/generate_protos.py --check
 
 proto: install-dev ## generate the code for the .proto files
