@@ -11,7 +11,7 @@ import signal
 import sys
 import time
 
-from avfs_daemon import logs
+from avfs_daemon import config, logs
 from avfs_proto.home import Home
 from avfs_store.errors import Error, FailedPrecondition
 
@@ -89,11 +89,23 @@ def _serve(home: Home) -> bool:
     core.start()
     server = Server(core)
     log.info("serving %s on %s", home.store, home.socket)
-    restart = signal.sigwait(_SIGNALS) == signal.SIGHUP
+    restart = _wait(home)
     log.info("restarting" if restart else "stopping")
     server.stop()
     core.close(unmount=not restart)
     return restart
+
+
+def _wait(home: Home) -> bool:
+    """True for a restart, which is refused while the config would keep the next daemon from starting."""
+    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
+        try:
+            config.load(home.config)
+        except Error as error:
+            log.error("not restarting: %s (%s)", error.message, error.hint)
+        else:
+            return True
+    return False
 
 
 if __name__ == "__main__":

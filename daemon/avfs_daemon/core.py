@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from avfs_daemon import config
 from avfs_daemon.interruptions import Interruptions
 from avfs_daemon.lifecycle import Lifecycle
 from avfs_daemon.supervisor import Supervisor
@@ -26,6 +27,7 @@ class Revision(NamedTuple):
 class Core:
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.config = config.load(home.config)
         self.db = Database(Path(home.store))
         self.reader = Reader(self.db)
         self.supervisor = Supervisor(self.reader, home)

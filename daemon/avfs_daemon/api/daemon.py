@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from avfs_daemon import config
 from avfs_daemon.api import messages
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.core import Core
@@ -45,6 +46,7 @@ class Daemon(Service):
         return api.StopResponse(pid=os.getpid())
 
     def restart(self, request: api.RestartRequest, caller: Caller) -> api.RestartResponse:
+        config.load(self.core.home.config)  # so that the caller hears of a mistake in it
         os.kill(os.getpid(), signal.SIGHUP)
         return api.RestartResponse(started=self._started)
 

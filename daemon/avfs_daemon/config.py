@@ -1,0 +1,44 @@
+"""The daemon's settings. Each section of config.toml is a class here, and each key a field with its default.
+
+A field is a bool, int, float, str, Size, Duration, a Literal of strings, or a tuple[..., ...] of one of them. A section
+can refuse its values in `__post_init__` by raising BadSetting. docs/config.md has a row for each field.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from avfs_daemon.config_file import BadSetting, read
+from avfs_daemon.config_values import Duration, Size
+
+
+@dataclass(frozen=True)
+class Log:
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+    max_size: Size = 10 << 20
+
+    def __post_init__(self) -> None:
+        if 0 < self.max_size < 4096:
+            raise BadSetting("max_size", "is less than 4KiB", 'write a size with its unit, such as "10MiB"')
+
+
+@dataclass(frozen=True)
+class Metrics:
+    listen: str = ""
+
+
+@dataclass(frozen=True)
+class Mounts:
+    idle_timeout: Duration = 0
+
+
+@dataclass(frozen=True)
+class Config:
+    log: Log = Log()
+    metrics: Metrics = Metrics()
+    mounts: Mounts = Mounts()
+
+
+def load(path: str) -> Config:
+    """The defaults if there is no such file. Raises InvalidArgument with the line and the key."""
+    return read(path, Config)
