@@ -30,6 +30,18 @@ class FailedPrecondition(Error):
     """The request could succeed once something else has been put right."""
 
 
+class Unauthenticated(Error):
+    """The token is missing, unknown or revoked."""
+
+
+class PermissionDenied(Error):
+    """The token does not allow this."""
+
+
+class LimitExceeded(Error):
+    """The request is too large, or too many are under way."""
+
+
 class NoSpace(Error):
     """The store's disk is full."""
 

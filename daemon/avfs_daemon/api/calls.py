@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 
 from avfs_daemon import processes
 from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.workspace.operations.calls import BeginCall, EndCall
 from avfs_proto.v1 import calls_pb2 as api
@@ -21,6 +22,7 @@ _MAX_DEADLINE = 100 * 365 * 86400 * 10**9
 class Calls(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Calls"]
 
+    @rule(writes="workspace")
     def begin_call(self, request: api.BeginCallRequest, caller: Caller) -> api.BeginCallResponse:
         if not request.tool:
             raise InvalidArgument("a call needs the name of its tool")
@@ -37,6 +39,7 @@ class Calls(Service):
             self.core.interruptions.watch()
         return api.BeginCallResponse(call=messages.call(call), watched=bool(watch.pid))
 
+    @rule(writes="workspace")
     def end_call(self, request: api.EndCallRequest, caller: Caller) -> api.EndCallResponse:
         workspace = self.core.workspace(request.workspace)
         output, output_cut = calls.bounded_json("output", request.output)
@@ -49,6 +52,7 @@ class Calls(Service):
         call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
         return api.EndCallResponse(call=messages.call(call))
 
+    @rule(writes="workspace")
     def hold_call(self, request: api.HoldCallRequest, caller: Caller) -> Iterator[api.HoldCallResponse]:
         workspace = self.core.workspace(request.workspace)
         call = revisions.find_call(self.core.reader, workspace, request.id)
@@ -62,11 +66,13 @@ class Calls(Service):
         if caller.stopping.is_set():
             raise Unavailable("the daemon is stopping", "hold the call again when it is back")
 
+    @rule(reads="workspace")
     def get_call(self, request: api.GetCallRequest, caller: Caller) -> api.GetCallResponse:
         workspace = self.core.workspace(request.workspace)
         self.core.interruptions.sweep(workspace.id)
         return api.GetCallResponse(call=messages.call(self._find(workspace, request)))
 
+    @rule(reads="workspace")
     def timeline(self, request: api.TimelineRequest, caller: Caller) -> Iterator[api.TimelineResponse]:
         workspace, db = self.core.workspace(request.workspace), self.core.db
         self.core.interruptions.sweep(workspace.id)

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from avfs_daemon import config
 from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.core import Core
 from avfs_proto.v1 import daemon_pb2 as api
@@ -23,6 +24,7 @@ class Daemon(Service):
         self._started = messages.timestamp(time.time_ns())
         self._version = version("avfs")
 
+    @rule(admin=True)
     def status(self, request: api.StatusRequest, caller: Caller) -> api.StatusResponse:
         workers = ((workspace, self.core.supervisor.worker(workspace)) for workspace in self.core.workspaces())
         return api.StatusResponse(
@@ -40,16 +42,19 @@ class Daemon(Service):
             mounts=messages.host_path(os.fsencode(self.core.home.mounts)),
         )
 
+    @rule(admin=True)
     def stop(self, request: api.StopRequest, caller: Caller) -> api.StopResponse:
         # Requests that are under way, this one included, are given time to answer.
         os.kill(os.getpid(), signal.SIGTERM)
         return api.StopResponse(pid=os.getpid())
 
+    @rule(admin=True)
     def restart(self, request: api.RestartRequest, caller: Caller) -> api.RestartResponse:
         config.load(self.core.home.config)  # so that the caller hears of a mistake in it
         os.kill(os.getpid(), signal.SIGHUP)
         return api.RestartResponse(started=self._started)
 
+    @rule(admin=True)
     def check(self, request: api.CheckRequest, caller: Caller) -> Iterator[api.CheckResponse]:
         check = Check(self.core.db)
         for found in check.run():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.workspace.operations.writes import BLANK_FILE, Write
 from avfs_proto.v1 import files_pb2 as api
@@ -17,6 +18,7 @@ from avfs_store.objects import Reader
 class Files(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Files"]
 
+    @rule(reads="revision")
     def list_files(self, request: api.ListFilesRequest, caller: Caller) -> Iterator[api.ListFilesResponse]:
         reader, path = self.core.reader, paths.clean(request.path)
         with self.core.reading(self.core.resolve(request.revision)) as state:
@@ -33,6 +35,7 @@ class Files(Service):
             for batch in batches(messages.entry(*pair) for pair in found):
                 yield api.ListFilesResponse(entries=batch)
 
+    @rule(reads="revision")
     def read(self, request: api.ReadRequest, caller: Caller) -> Iterator[api.ReadResponse]:
         reader, path = self.core.reader, paths.clean(request.path)
         with self.core.reading(self.core.resolve(request.revision)) as state:
@@ -50,6 +53,7 @@ class Files(Service):
             except Damaged as error:
                 raise Damaged(f"{quoted(path)} cannot be read: {error.message}", error.hint) from None
 
+    @rule(writes="workspace")
     def write(self, request: api.WriteRequest, caller: Caller) -> api.WriteResponse:
         operation = Write(paths.clean(request.path), _permissions(request), request.data)
         workspace = self.core.workspace(request.workspace)
@@ -57,6 +61,7 @@ class Files(Service):
             size=self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
         )
 
+    @rule(writes="write.workspace")
     def upload(self, requests: Iterator[api.UploadRequest], caller: Caller) -> api.UploadResponse:
         first = next(requests, api.UploadRequest())
         write = first.write

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Revision
 from avfs_daemon.workspace.operations.snapshots import Restore, Snapshot, check_paths
@@ -25,6 +26,7 @@ _PATCH_PIECE = 1 << 20
 class History(Service):
     descriptor = api.DESCRIPTOR.services_by_name["History"]
 
+    @rule(writes="workspace")
     def snapshot(self, request: api.SnapshotRequest, caller: Caller) -> api.SnapshotResponse:
         names.check_length("the message", request.message, commits.MAX_MESSAGE_BYTES)
         if request.name:
@@ -36,6 +38,7 @@ class History(Service):
         )
         return api.SnapshotResponse(commit=done.commit.hex(), created=done.created)
 
+    @rule(writes="revision")
     def restore(self, request: api.RestoreRequest, caller: Caller) -> api.RestoreResponse:
         workspace, commit = self.core.resolve(request.revision)
         if commit is None:
@@ -46,6 +49,7 @@ class History(Service):
         done = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
         return api.RestoreResponse(before=done.before.hex(), after=done.after.hex())
 
+    @rule(reads="revision")
     def log(self, request: api.LogRequest, caller: Caller) -> Iterator[api.LogResponse]:
         reader = self.core.reader
         workspace, start = self.core.resolve(request.revision)
@@ -61,6 +65,7 @@ class History(Service):
         for batch in batches(messages.commit(key, commit, named.get(key, ())) for key, commit in limited):
             yield api.LogResponse(commits=batch)
 
+    @rule(reads=("from_revision", "to_revision"))
     def diff(self, request: api.DiffRequest, caller: Caller) -> Iterator[api.DiffResponse]:
         core = self.core
         newer = core.resolve(request.to_revision)

@@ -13,7 +13,9 @@ from avfs_daemon.core import Core
 from avfs_proto.v1.common_pb2 import Guard
 from avfs_store import names
 from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.ids import WorkspaceId
 from avfs_store.requests import MAX_REQUEST_ID_BYTES, Request
+from avfs_store.workspaces import Workspace
 
 M = TypeVar("M", bound=Message)
 
@@ -26,6 +28,18 @@ class Caller:
 
     is_there: Callable[[], bool]
     stopping: threading.Event  # set when the daemon stops or restarts
+    scope: Callable[[WorkspaceId], bool] | None = None  # a scoped token's workspaces
+    read_only: bool = False
+
+    @property
+    def is_admin(self) -> bool:
+        return self.scope is None
+
+    def may_read(self, workspace: Workspace | WorkspaceId) -> bool:
+        return self.scope is None or self.scope(workspace.id if isinstance(workspace, Workspace) else workspace)
+
+    def may_write(self, workspace: Workspace | WorkspaceId) -> bool:
+        return not self.read_only and self.may_read(workspace)
 
     def wait(self, seconds: float) -> bool:
         """For a stream that follows something. False once it should end."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from avfs_daemon import absolute_paths
 from avfs_daemon.api import messages
 from avfs_daemon.api.imports import Importer
+from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Core
 from avfs_daemon.lifecycle import Placement, new_workspace
@@ -29,6 +30,7 @@ _MAX_FORKS = 1000
 class Workspaces(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Workspaces"]
 
+    @rule(admin=True, owner="placement.at")
     def create(self, request: api.CreateRequest, caller: Caller) -> api.CreateResponse:
         guard, workspace = conditions(request.guard, request), settings(request)
         state = State(empty_folder(b"", ROOT_INODE, workspace.created))
@@ -39,6 +41,7 @@ class Workspaces(Service):
             made = self.core.lifecycle.create(workspace, writer, state, "", placement(request.placement), guard)
         return api.CreateResponse(workspace=describe(self.core, made))
 
+    @rule(admin=True, owner="create.placement.at")
     def import_(self, requests: Iterator[api.ImportRequest], caller: Caller) -> api.ImportResponse:
         first = next(requests, api.ImportRequest())
         guard = conditions(first.create.guard, api.ImportRequest(create=first.create, source=first.source))
@@ -64,6 +67,7 @@ class Workspaces(Service):
             made = self.core.lifecycle.create(workspace, writer, state, first.message or "Import", place, guard)
         return api.ImportResponse(workspace=describe(self.core, made), warnings=warnings)
 
+    @rule(writes="revision", owner="placement.at")
     def fork(self, request: api.ForkRequest, caller: Caller) -> api.ForkResponse:
         guard = conditions(request.guard, request)
         if len(request.names) > _MAX_FORKS:
@@ -79,19 +83,23 @@ class Workspaces(Service):
             warnings=absolute_paths.warnings(self.core.reader, root),
         )
 
+    @rule(writes="workspace", owner="at")
     def mount(self, request: api.MountRequest, caller: Caller) -> api.MountResponse:
         workspace = self.core.workspace(request.workspace)
         self.core.lifecycle.mount(workspace, request.at.encode(), conditions(request.guard, request))
         return api.MountResponse(workspace=describe(self.core, self.core.workspace(request.workspace)))
 
+    @rule(writes="workspace")
     def unmount(self, request: api.UnmountRequest, caller: Caller) -> api.UnmountResponse:
         workspace = self.core.workspace(request.workspace)
         path = self.core.lifecycle.unmount(workspace, request.force, conditions(request.guard, request))
         return api.UnmountResponse(path=messages.host_path(path))
 
+    @rule(reads="workspace")
     def get(self, request: api.GetRequest, caller: Caller) -> api.GetResponse:
         return api.GetResponse(workspace=describe(self.core, self.core.workspace(request.workspace)))
 
+    @rule(narrows=True)
     def list(self, request: api.ListRequest, caller: Caller) -> Iterator[api.ListResponse]:
         def described() -> Iterator[api.Workspace]:
             for workspace in self._labelled(request.labels):
@@ -102,6 +110,7 @@ class Workspaces(Service):
         for batch in batches(described()):
             yield api.ListResponse(workspaces=batch)
 
+    @rule(writes="workspaces", narrows=True)
     def delete(self, request: api.DeleteRequest, caller: Caller) -> api.DeleteResponse:
         if bool(request.workspaces) == bool(request.labels):
             raise InvalidArgument("say which workspaces to delete, either by name or by label")
