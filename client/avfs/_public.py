@@ -22,6 +22,7 @@ from avfs._progress import Progress
 from avfs._subjects.calls import Call, CallStatus, OpenCall
 from avfs._subjects.changes import Change, ChangeKind, Shown
 from avfs._subjects.daemon import CheckReport, DaemonStatus, Problem, Worker
+from avfs._subjects.exports import Exported
 from avfs._subjects.files import Entry, Kind
 from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
@@ -41,6 +42,7 @@ __all__ = [
     "Damaged",
     "Entry",
     "Error",
+    "Exported",
     "FailedPrecondition",
     "Finding",
     "IncompleteImport",

@@ -2,6 +2,7 @@
 
 from avfs._subjects.calls import CallMethods
 from avfs._subjects.changes import ChangeMethods
+from avfs._subjects.exports import ExportMethods
 from avfs._subjects.files import FileMethods
 from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
@@ -11,6 +12,7 @@ from avfs._subjects.mounts import MountMethods
 class Workspace(
     CallMethods,
     ChangeMethods,
+    ExportMethods,
     FileMethods,
     ForkMethods,
     HistoryMethods,

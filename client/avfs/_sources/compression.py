@@ -12,9 +12,7 @@ class Plain:
     """Reads forwards only, so that a pipe will do."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        start = b""
-        while len(start) < 512 and (more := file.read(512 - len(start))):
-            start += more
+        start = _start(file)
         self._raw = _Rewound(start, file)
         self._stream = _decompressed(start, io.BufferedReader(self._raw, 1 << 16))
 
@@ -35,6 +33,19 @@ class Plain:
                 raise
             raise Broken(f"is damaged: {error}") from None
         return data
+
+
+def peeked(file: IO[bytes]) -> tuple[bytes, IO[bytes]]:
+    """A stream's first bytes, and the stream with them put back."""
+    start = _start(file)
+    return start, io.BufferedReader(_Rewound(start, file))
+
+
+def _start(file: IO[bytes]) -> bytes:
+    start = b""
+    while len(start) < 512 and (more := file.read(512 - len(start))):
+        start += more
+    return start
 
 
 class _Rewound(io.RawIOBase):

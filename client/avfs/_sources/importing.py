@@ -1,18 +1,27 @@
-"""Choosing a source's reader, and streaming what it reads to the daemon."""
+"""Choosing a source's reader. A file's content decides, not its name."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterable
+from contextlib import ExitStack
+from importlib import import_module
 from typing import IO
 
 from avfs import _mount_table, _wire
 from avfs._errors import FailedPrecondition, NotFound, quoted
-from avfs._progress import OnProgress, Progress
-from avfs._sources import folder, tar
+from avfs._progress import OnProgress
+from avfs._sources import folder
+from avfs._sources.compression import peeked
+from avfs._sources.job import Job, SourceFile
 from avfs._sources.reading import Reading
 from avfs._transport.connection import Connection
 from avfs_proto.home import Home
 from avfs_proto.v1 import workspaces_pb2 as pb
+
+_READERS = {
+    b"PK\x03\x04": "zip",
+    b"PK\x05\x06": "zip",
+}
+"""How a file starts, and the module of this package whose `send(job, source)` reads it. Anything else may be a tar."""
 
 
 def send(
@@ -23,28 +32,39 @@ def send(
     progress: OnProgress | None,
 ) -> tuple[pb.ImportResponse, Reading]:
     reading = Reading(exclude, xattrs=create.xattrs)
-    first = pb.ImportRequest(create=create, message="Import a tar")
+    if isinstance(source, str | bytes | os.PathLike):
+        path = os.fsdecode(source)
+        job = Job(connection, create, _wire.text(f"Import {os.path.abspath(path)}"), reading, progress)
+        return _send_path(job, path), reading
+    name = getattr(source, "name", None)
+    job = Job(connection, create, "Import a stream", reading, progress)
+    return _send_file(job, source, quoted(name) if isinstance(name, str) else "the stream", None), reading
+
+
+def _send_path(job: Job, path: str) -> pb.ImportResponse:
     with ExitStack() as stack:
-        if isinstance(source, str | bytes | os.PathLike):
-            path = os.fsdecode(source)
-            try:
-                if os.path.isdir(path):
-                    real = os.path.realpath(path)
-                    root = folder.open_quietly(real, os.O_DIRECTORY)
-                    stack.callback(os.close, root)
-                    items = folder.items(root, reading, _ours_below(real, connection))
-                    first.source = real if _wire.text(real) == real else ""
-                else:
-                    items = tar.items(stack.enter_context(open(path, "rb")), quoted(path), reading)
-            except OSError as error:
-                kind = NotFound if isinstance(error, FileNotFoundError) else FailedPrecondition
-                raise kind(f"cannot read {quoted(path)}: {error.strerror}") from None
-            first.message = _wire.text(f"Import {os.path.abspath(path)}")
-        else:
-            name = getattr(source, "name", None)
-            items = tar.items(source, quoted(name) if isinstance(name, str) else "the stream", reading)
-        requests = _batched(first, stack.enter_context(closing(items)), progress)
-        return connection.upload("Workspaces/Import", requests, pb.ImportResponse), reading
+        try:
+            file = None if os.path.isdir(path) else stack.enter_context(open(path, "rb"))
+            if file is None:
+                root = folder.open_quietly(path, os.O_DIRECTORY)
+                stack.callback(os.close, root)
+        except OSError as error:
+            kind = NotFound if isinstance(error, FileNotFoundError) else FailedPrecondition
+            raise kind(f"cannot read {quoted(path)}: {error.strerror}") from None
+        if file is not None:
+            return _send_file(job, file, quoted(path), path if os.path.isfile(path) else None)
+        real = os.path.realpath(path)
+        items = folder.items(root, job.reading, _ours_below(real, job.connection))
+        return job.upload(items, folder=real if _wire.text(real) == real else "")
+
+
+def _send_file(job: Job, file: IO[bytes], name: str, path: str | None) -> pb.ImportResponse:
+    start, stream = peeked(file)
+    matches = [reader for signature, reader in _READERS.items() if start.startswith(signature)]
+    # A tar starts with its first entry's name, which can be anything.
+    reader = matches[0] if matches and start[257:263] not in (b"ustar\0", b"ustar ") else "tar"
+    answer: pb.ImportResponse = import_module(f"avfs._sources.{reader}").send(job, SourceFile(stream, name, path))
+    return answer
 
 
 def _ours_below(source: str, connection: Connection) -> dict[bytes, str]:
@@ -59,24 +79,3 @@ def _ours_below(source: str, connection: Connection) -> dict[bytes, str]:
             ours[home.run] = "the daemon's own folder"
             ours[home.mounts] = "the daemon's folder of mounts"
     return {os.fsencode(inside): what for path, what in ours.items() if (inside := _mount_table.below(source, path))}
-
-
-def _batched(
-    first: pb.ImportRequest, items: Iterable[pb.ImportItem], progress: OnProgress | None
-) -> Iterator[pb.ImportRequest]:
-    # Alone, so that a wrong name is refused before much has been read.
-    yield first
-    batch: list[pb.ImportItem] = []
-    entries = sent = size = 0
-    for item in items:
-        batch.append(item)
-        size += item.ByteSize()
-        entries += not item.HasField("piece")
-        if size >= _wire.PIECE_BYTES:
-            yield pb.ImportRequest(items=batch)
-            batch, sent, size = [], sent + size, 0
-            if progress:
-                progress(Progress(entries, size=sent))
-    if progress:
-        progress(Progress(entries, entries, sent + size))
-    yield pb.ImportRequest(items=batch, end=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from avfs._errors import InvalidArgument, quoted
+from avfs._sources.compression import Broken
 from avfs._wire import PIECE_BYTES
 from avfs_proto.v1.common_pb2 import Entry
 from avfs_proto.v1.workspaces_pb2 import ImportItem, Piece
@@ -37,6 +38,16 @@ class Reading:
                 entry.uid = uid
             if gid != self._gid:
                 entry.gid = gid
+
+
+def member_path(name: bytes) -> bytes:
+    """Where an archive's entry goes. A leading slash means nothing."""
+    parts = [part for part in name.split(b"/") if part not in (b"", b".")]
+    if b".." in parts:
+        raise Broken(f"is refused: {quoted(name)} has '..' in it")
+    if any(len(part) > 255 or b"\0" in part for part in parts):
+        raise Broken(f"is refused: {quoted(name)} is not a name that Linux allows")
+    return b"/".join(parts)
 
 
 def pieces(offset: int, data: bytes) -> tuple[ImportItem, ...]:

@@ -7,10 +7,11 @@ from typing import IO, Any, Self, cast
 
 from avfs._errors import InvalidArgument, quoted
 from avfs._sources.compression import Broken, Plain
-from avfs._sources.reading import Reading, pieces
+from avfs._sources.job import Job, SourceFile
+from avfs._sources.reading import Reading, member_path, pieces
 from avfs._wire import PIECE_BYTES
 from avfs_proto.v1 import common_pb2 as common
-from avfs_proto.v1.workspaces_pb2 import HardLink, ImportItem
+from avfs_proto.v1.workspaces_pb2 import HardLink, ImportItem, ImportResponse
 
 _KINDS = {
     tarfile.DIRTYPE: common.KIND_FOLDER,
@@ -40,6 +41,10 @@ class _Header(tarfile.TarInfo):
         return header
 
 
+def send(job: Job, source: SourceFile) -> ImportResponse:
+    return job.upload(items(source.stream, source.name, job.reading))
+
+
 def items(file: IO[bytes], name: str, reading: Reading) -> Generator[ImportItem, None, None]:
     """`name` is how errors call the archive."""
     archive: Any = None
@@ -60,7 +65,7 @@ def items(file: IO[bytes], name: str, reading: Reading) -> Generator[ImportItem,
     except (Broken, tarfile.TarError, RecursionError) as error:
         if archive is None:
             raise InvalidArgument(
-                f"{name} is not a tar, or its start is damaged", "give a folder, or a tar: plain, gz, bz2, xz or zst"
+                f"{name} is not a tar, or its start is damaged", "'avfs create --help' lists the kinds of source"
             ) from None
         problem = str(error) if isinstance(error, Broken) else f"is damaged: {error}"
         raise InvalidArgument(f"{name} {problem}") from None
@@ -98,12 +103,7 @@ class _Members:
                 yield from self._content(member)
 
     def _path(self, name: str) -> bytes:
-        parts = [part for part in _bytes(name).split(b"/") if part not in (b"", b".")]
-        if b".." in parts:
-            raise Broken(f"is refused: {quoted(name)} has '..' in it")
-        if any(len(part) > 255 or b"\0" in part for part in parts):
-            raise Broken(f"is refused: {quoted(name)} is not a name that Linux allows")
-        parent = path = b"/".join(parts)
+        parent = path = member_path(_bytes(name))
         while parent := parent.rpartition(b"/")[0]:
             if parent in self._leaves:
                 what = "symlink" if self._leaves[parent] == common.KIND_SYMLINK else "file"

@@ -52,6 +52,8 @@ class Workspace:
     show = twin(Blocking.show)
     status = twin(Blocking.status)
 
+    export = twin(Blocking.export)
+
     cat = twin(Blocking.cat)
     iter_read = iterating_twin(Blocking.iter_read)
     ls = twin(Blocking.ls)

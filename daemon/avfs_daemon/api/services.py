@@ -2,6 +2,7 @@
 
 from avfs_daemon.api.calls import Calls
 from avfs_daemon.api.daemon import Daemon
+from avfs_daemon.api.exports import Exports
 from avfs_daemon.api.files import Files
 from avfs_daemon.api.history import History
 from avfs_daemon.api.service import Service
@@ -10,6 +11,7 @@ from avfs_daemon.api.workspaces import Workspaces
 SERVICES: list[type[Service]] = [
     Calls,
     Daemon,
+    Exports,
     Files,
     History,
     Workspaces,

@@ -4,7 +4,7 @@ Each row is the name, the module in this package, and a summary. `call begin` is
 """
 
 _ROWS = (
-    ("create", "workspaces", "make a workspace: empty, or from a folder or a tar"),
+    ("create", "workspaces", "make a workspace: empty, or from a folder, an archive or a repository"),
     ("fork", "workspaces", "make workspaces from a revision, with its history"),
     ("list", "workspaces", "list the workspaces"),
     ("delete", "workspaces", "delete workspaces; their forks live on"),
@@ -20,6 +20,7 @@ _ROWS = (
     ("ls", "files", "list a folder of any revision"),
     ("cat", "files", "print a file of any revision"),
     ("write", "files", "replace a file with standard input"),
+    ("export", "exports", "write a revision to a folder, an archive or another file"),
     ("call begin", "calls", "snapshot, and open a tool call"),
     ("call end", "calls", "snapshot, and close a tool call"),
     ("timeline", "calls", "list tool calls, oldest first"),

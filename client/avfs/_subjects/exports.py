@@ -1,0 +1,80 @@
+"""Taking a revision out: as a folder, an archive or another file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from avfs import _wire
+from avfs._errors import Conflict, InvalidArgument, quoted
+from avfs._progress import OnProgress
+from avfs._revisions import Revision
+from avfs._subjects.history import HistoryMethods
+
+
+@dataclass(frozen=True, slots=True)
+class Exported:
+    """What `export` wrote."""
+
+    path: Path | None
+    """None for an open file."""
+    format: str
+    commit: str
+    notices: tuple[str, ...]
+    """What the format could not hold."""
+
+
+class ExportMethods(HistoryMethods):
+    def export(
+        self,
+        to: _wire.PathLike | IO[bytes],
+        revision: Revision | None = None,
+        *,
+        format: str | None = None,
+        force: bool = False,
+        progress: OnProgress | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Exported:
+        """Writes a revision to a path, whole or not at all, or to an open file. A live state is snapshotted first.
+
+        Unless `format` is given, the name decides: `.tar`, `.tar.gz`, `.zip` and so on, or else a folder, which must
+        be new or empty. An open file gets a tar. `force` replaces a file that exists.
+        """
+        from avfs._targets import folder, kinds, staging  # Slow to load, and few commands need them.
+        from avfs._targets.export import Export
+
+        source = self._revision(revision)
+        if source.partition("@")[0] != self.name:
+            raise InvalidArgument(f"{quoted(source)} is not a revision of {self.name}", "export that workspace")
+        path = os.fsdecode(to) if isinstance(to, str | bytes | os.PathLike) else None
+        if path is not None and (not path or "\0" in path):
+            raise InvalidArgument(f"{quoted(path)} cannot be the target's path")
+        chosen = kinds.format_of(path, format)
+        kind = kinds.FILE_KINDS.get(chosen)
+
+        def begin() -> Export:
+            """Once the target is known to be free, so that a refusal adds no commit."""
+            if "@" not in source and (kind is None or kind.snapshots):
+                commit = self.snapshot("Before exporting", request_id=request_id, if_head=if_head)
+            else:
+                self._require_head(if_head)
+                commit = self.log(revision, limit=1)[0].id
+            return Export(self._connection, self.name, commit, chosen, progress)
+
+        if not isinstance(to, str | bytes | os.PathLike):
+            if kind is None:
+                raise InvalidArgument("a folder cannot be written to a stream", "give a path")
+            kind.write(export := begin(), to)
+        elif kind is None:
+            with staging.new_folder(os.fsdecode(to)) as (root, made):
+                folder.write(export := begin(), root, made)
+        else:
+            with staging.new_file(os.fsdecode(to), overwrite=force) as file:
+                kind.write(export := begin(), file)
+        return Exported(None if path is None else Path(path).absolute(), chosen, export.commit, tuple(export.notices))
+
+    def _require_head(self, if_head: str | None) -> None:
+        expected = _wire.guard(None, if_head).if_head.lower()
+        if expected and (len(expected) < 8 or not self.head.startswith(expected)):
+            raise Conflict(f"the head of {self.name} is not {quoted(expected)}")

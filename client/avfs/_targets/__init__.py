@@ -1,0 +1,1 @@
+"""Writing what a workspace is exported to. This happens in the client, with the rights of the caller."""

@@ -1,0 +1,83 @@
+"""What every kind of target is given: the revision to write, and its files one by one."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from avfs._errors import quoted
+from avfs._progress import OnProgress, Progress
+from avfs._transport.connection import Connection
+from avfs._wire import PIECE_BYTES
+from avfs_proto.v1 import exports_pb2 as pb
+from avfs_proto.v1.common_pb2 import Entry
+from avfs_proto.v1.workspaces_pb2 import HardLink, Piece
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    entry: Entry
+    ranges: list[pb.DataRange]
+    """What is not a hole."""
+    pieces: Iterator[Piece]
+    """The bytes of the ranges, which must be read before the next member."""
+
+    def filled(self) -> Iterator[bytes]:
+        """All of a file's bytes, with zeros for its holes."""
+        reached = 0
+        for piece in self.pieces:
+            yield from zeros(piece.offset - reached)
+            yield piece.data
+            reached = piece.offset + len(piece.data)
+        yield from zeros(self.entry.size - reached)
+
+
+@dataclass(slots=True)
+class Export:
+    connection: Connection
+    workspace: str
+    commit: str
+    format: str
+    progress: OnProgress | None
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def revision(self) -> str:
+        return f"{self.workspace}@{self.commit}"
+
+    def skip(self, path: bytes, why: str) -> None:
+        self.notices.append(f"left out {quoted(path)}: {why}")
+
+    def members(self, *, copy_links: bool = False) -> Iterator[Member | HardLink]:
+        """The root, then all below it, depth first."""
+        with closing(self._items(copy_links)) as items:
+            ahead = next(items, None)
+
+            def following(kind: str) -> Iterator[pb.ExportItem]:
+                nonlocal ahead
+                while ahead is not None and ahead.WhichOneof("item") == kind:
+                    item, ahead = ahead, next(items, None)
+                    yield item
+
+            while ahead is not None:
+                first, ahead = ahead, next(items, None)
+                if first.HasField("link"):
+                    yield first.link
+                elif first.HasField("entry"):
+                    ranges = [item.range for item in following("range")]
+                    yield Member(first.entry, ranges, (item.piece for item in following("piece")))
+
+    def _items(self, copy_links: bool) -> Generator[pb.ExportItem, None, None]:
+        request = pb.ExportFilesRequest(revision=self.revision, copy_links=copy_links)
+        entries = size = 0
+        with closing(self.connection.stream("Exports/ExportFiles", request, pb.ExportFilesResponse)) as parts:
+            for part in parts:
+                yield from part.items
+                if self.progress:
+                    entries += sum(item.WhichOneof("item") in ("entry", "link") for item in part.items)
+                    size += part.ByteSize()
+                    self.progress(Progress(entries, size=size))
+
+
+def zeros(length: int) -> Iterator[bytes]:
+    for start in range(0, length, PIECE_BYTES):
+        yield bytes(min(PIECE_BYTES, length - start))

@@ -1,0 +1,55 @@
+"""The kinds of target, and how a target's name chooses one."""
+
+from importlib import import_module
+from typing import IO, NamedTuple
+
+from avfs._errors import InvalidArgument, quoted
+from avfs._targets.export import Export
+
+FOLDER = "folder"
+
+
+class FileKind(NamedTuple):
+    module: str
+    """In this package. It has `write(export, file)`, and is loaded only when chosen."""
+    snapshots: bool = True
+    """Whether a live state must become a commit first."""
+
+    def write(self, export: Export, file: IO[bytes]) -> None:
+        import_module(f"avfs._targets.{self.module}").write(export, file)
+
+
+FILE_KINDS = {
+    "tar": FileKind("tar"),
+    "tar.gz": FileKind("tar"),
+    "tar.bz2": FileKind("tar"),
+    "tar.xz": FileKind("tar"),
+    "tar.zst": FileKind("tar"),
+    "zip": FileKind("zip"),
+}
+"""By the name of the format, which is also its suffix."""
+
+_OTHER_SUFFIXES = {"tgz": "tar.gz", "tbz2": "tar.bz2", "txz": "tar.xz", "tzst": "tar.zst", "tar.zstd": "tar.zst"}
+_NOT_WRITTEN = (".7z", ".rar", ".gz", ".bz2", ".xz", ".zst", ".lz4", ".db", ".sqlite3", ".git", ".json")
+"""Whoever gives such a name does not expect a plain folder."""
+
+
+def format_of(path: str | None, asked: str | None) -> str:
+    """With no path, the target is a stream."""
+    known = ", ".join([FOLDER, *FILE_KINDS])
+    if asked is not None:
+        name = asked.lower().removeprefix(".")
+        name = _OTHER_SUFFIXES.get(name, name)
+        if name not in FILE_KINDS and name != FOLDER:
+            raise InvalidArgument(f"{quoted(asked)} is not a format", f"the formats are {known}")
+        return name
+    if path is None:
+        return "tar"
+    for suffix in (*FILE_KINDS, *_OTHER_SUFFIXES):
+        if path.lower().endswith(f".{suffix}"):
+            return _OTHER_SUFFIXES.get(suffix, suffix)
+    if path.lower().endswith(_NOT_WRITTEN):
+        raise InvalidArgument(
+            f"{quoted(path)} names no format that avfs writes", f"the formats are {known}; end a folder's name with /"
+        )
+    return FOLDER

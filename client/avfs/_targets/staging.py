@@ -1,0 +1,126 @@
+"""A target appears whole or not at all, and takes the place of nothing unasked."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from avfs._errors import AlreadyExists, Error, FailedPrecondition, NoSpace, NotFound, quoted
+
+FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextmanager
+def new_file(path: str, *, overwrite: bool) -> Iterator[IO[bytes]]:
+    """The file's `name` is its temporary path."""
+    with _explained(path):
+        if os.path.isdir(path) and not os.path.islink(path):
+            raise AlreadyExists(f"{quoted(path)} is a folder", "choose another name")
+        if os.path.lexists(path) and not overwrite:
+            raise FileExistsError
+        temporary = _beside(path)
+        try:
+            with open(temporary, "x+b") as file:
+                with suppress(FileNotFoundError):  # A private file stays private when it is replaced.
+                    if stat.S_ISREG(mode := os.lstat(path).st_mode):
+                        os.fchmod(file.fileno(), mode & 0o777)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if overwrite:
+                os.replace(temporary, path)
+            else:
+                _publish(temporary, path)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+
+@contextmanager
+def new_folder(path: str) -> Iterator[tuple[int, list[bytes] | None]]:
+    """Gives a descriptor. An empty folder that exists is filled in place, since it may be a mount or someone's
+    working directory. It comes with a list, where the writer notes each name that it makes there."""
+    path = path.rstrip("/") or "/"
+    with _explained(path):
+        in_place = os.path.lexists(path)
+        if in_place and (os.path.islink(path) or not os.path.isdir(path) or os.listdir(path)):
+            raise AlreadyExists(
+                f"{quoted(path)} exists, and is not an empty folder",
+                "choose a new name; 'avfs apply' merges changes into the folder that a workspace came from",
+            )
+        place = path if in_place else _beside(path)
+        made: list[bytes] = []
+        if not in_place:
+            os.mkdir(place, 0o700)
+        try:
+            folder = os.open(place, FOLDER_FLAGS)
+            try:
+                yield folder, made if in_place else None
+            finally:
+                os.close(folder)
+            if not in_place:
+                os.rename(place, path)
+        except BaseException:
+            for doomed in [os.path.join(place, os.fsdecode(name)) for name in made] if in_place else [place]:
+                with suppress(OSError):
+                    _remove(doomed)
+            raise
+
+
+def _beside(path: str) -> str:
+    return os.path.join(os.path.dirname(path), f".avfs-export-{os.urandom(6).hex()}")
+
+
+def _publish(temporary: str, path: str) -> None:
+    try:
+        os.link(temporary, path)  # Unlike a rename, this fails if the name was taken meanwhile.
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        if os.path.lexists(path):
+            raise FileExistsError from None
+        os.rename(temporary, path)
+
+
+def _remove(path: str) -> None:
+    """shutil.rmtree recurses, and stops at a folder that is not writable."""
+    parent, name = os.path.split(path)
+    here = os.open(parent or ".", os.O_PATH | os.O_DIRECTORY)
+    levels = [[name]]
+    try:
+        while levels[0]:
+            if not levels[-1]:
+                levels.pop()
+                here = step(here, "..", os.O_PATH)
+                os.rmdir(levels[-1].pop(), dir_fd=here)
+                continue
+            try:
+                os.unlink(levels[-1][-1], dir_fd=here)
+                levels[-1].pop()
+            except IsADirectoryError:
+                os.chmod(levels[-1][-1], 0o700, dir_fd=here)
+                here = step(here, levels[-1][-1], FOLDER_FLAGS)
+                levels.append(os.listdir(here))
+    finally:
+        os.close(here)
+
+
+def step(here: int, name: str | bytes, flags: int) -> int:
+    there = os.open(name, flags, dir_fd=here)
+    os.close(here)
+    return there
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise AlreadyExists(f"{quoted(path)} exists", "choose another name, or replace a file with --force") from None
+    except OSError as error:
+        kinds: dict[int | None, type[Error]] = {errno.ENOENT: NotFound, errno.ENOSPC: NoSpace, errno.EDQUOT: NoSpace}
+        hint = "make the folder that is to hold it" if error.errno == errno.ENOENT else ""
+        kind = kinds.get(error.errno, FailedPrecondition)
+        raise kind(f"cannot write {quoted(path)}: {error.strerror or error}", hint) from None

@@ -1,0 +1,39 @@
+"""export"""
+
+import sys
+
+from avfs.cli import options
+from avfs.cli.command import Arguments, arg, command, flag
+from avfs.cli.invocation import BadUsage, Invocation
+
+
+@command(
+    options.ONLY_REVISION,
+    arg("--to", metavar="TARGET", required=True, help="a new or empty folder, a file, or - for a tar on stdout"),
+    arg("--format", metavar="FORMAT", help="in the place of TARGET's suffix, such as tar.zst or folder"),
+    flag("--force", "replace the file if it exists"),
+    changes=True,
+    example="avfs export agent-1 --to result.tar.gz\navfs export agent-1@green --to ./green",
+)
+def run_export(cli: Invocation, args: Arguments) -> None:
+    """Prints the commit that it wrote. A live state is snapshotted first. A failure leaves nothing behind.
+
+    TARGET's suffix chooses the format, and any other name is a folder:
+    .tar, .tar.gz, .tar.bz2, .tar.xz, .tar.zst, .zip: the files"""
+    streams = args.to == "-"
+    if streams and (args.json or cli.out.is_terminal):
+        raise BadUsage("--to - needs standard output for itself: redirect it, and leave out --json")
+    target = cli.target(args.revision)
+    with cli.out.progress(f"Exporting {target.workspace.name}", "entries") as progress:
+        exported = target.workspace.export(
+            sys.stdout.buffer if streams else args.to,
+            target.revision,
+            format=args.format,
+            force=args.force,
+            progress=progress,
+            **cli.guard,
+        )
+    if not streams:
+        cli.out.result(exported, exported.commit)
+    for notice in exported.notices:
+        cli.out.notice(notice)

@@ -1,0 +1,172 @@
+"""Folders, tars and zips that leave a workspace, and zips that enter one."""
+
+import io
+import os
+import socket
+import stat
+import struct
+import zipfile
+
+import pytest
+
+import avfs
+from tests.daemons import sh
+
+ODD = [b"new\nline", b"tab\t", b"-dash", b"\xff\xfe", b"n" * 255, "\u00e9".encode(), "e\u0301".encode()]
+TIME = 1_600_000_000_123_456_789
+
+
+@pytest.fixture
+def source(tmp_path):
+    root = tmp_path / "source"
+    root.mkdir()
+    for name in ODD:
+        (root / os.fsdecode(name)).write_bytes(name)
+    sh(
+        """mkdir -p closed/in empty; seq 400000 > closed/in/big; ln closed/in/big twin; chmod 555 closed
+        echo run > tool; chmod 751 tool; touch nothing; ln -s /etc/passwd link; mkfifo pipe
+        for at in 3000001 9000003; do echo island | dd of=holes bs=1 seek=$at status=none; done; truncate -s 20M holes
+        find . -exec touch -h -d @1600000000.123456789 {} +""",
+        root,
+    )
+    return root
+
+
+def described(root, *, exact=True):
+    found = {}
+    for path in root.rglob("*"):
+        status = path.lstat()
+        content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+        details = (status.st_mtime_ns, status.st_nlink) if exact else ()
+        found[path.relative_to(root)] = (status.st_mode, content, *details)
+    return found
+
+
+@pytest.mark.parametrize("name", ["folder", "x.tar", "x.TGZ", "x.tar.zst"])
+def test_an_export_keeps_links_modes_times_holes_and_odd_names(client, source, tmp_path, name):
+    ws = client.create("ws", source, mount=False)
+    assert ws.export(tmp_path / name).commit == ws.head
+    out = tmp_path / "folder"
+    if name == "x.tar.zst":
+        client.create("back", tmp_path / name, mount=False).export(out)
+    elif name != "folder":
+        sh(f"mkdir folder; tar -xpf {name} -C folder", tmp_path)
+    assert described(out) == described(source)
+    assert (out / "holes").stat().st_blocks < 1000 and out.stat().st_mtime_ns == TIME
+
+
+def test_a_zip_keeps_what_it_can_and_names_the_rest(client, source, tmp_path):
+    exported = client.create("ws", source, mount=False).export(tmp_path / "x.zip")
+    assert [notice.partition(":")[0] for notice in exported.notices] == ["left out 'pipe'"]
+    (tmp_path / "x.zip").rename(tmp_path / "misnamed.tar")
+    client.create("back", tmp_path / "misnamed.tar", mount=False).export(tmp_path / "out")
+    (source / "pipe").unlink()
+    assert described(tmp_path / "out", exact=False) == described(source, exact=False)
+    assert (tmp_path / "out/tool").stat().st_mtime == TIME // 10**9
+
+
+@pytest.mark.parametrize("name", ["folder", "x.tar.gz", "x.zip"])
+def test_folders_2000_deep_go_out_and_come_back(client, tmp_path, name):
+    ws, path = client.create("ws", mount=False), "dd/" * 2000 + "file"
+    ws.write(path, "deep")
+    try:
+        ws.export(tmp_path / name)
+        assert client.create("back", tmp_path / name, mount=False).read(path) == b"deep"
+    finally:
+        sh("rm -rf folder", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["new", "empty", "x.tar"])
+def test_a_failed_export_leaves_nothing_behind(client, source, tmp_path, name):
+    ws = client.create("ws", source, mount=False)
+    ws.write("dd/" * 1100 + "file", "deep")
+    (tmp_path / "out/empty").mkdir(parents=True)
+
+    def give_up(progress):
+        if progress.done > 1110:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ws.export(tmp_path / "out" / name, progress=give_up)
+    assert list((tmp_path / "out").rglob("*")) == [tmp_path / "out/empty"]
+
+
+def test_nothing_is_overwritten_unasked_or_through_a_symlink(client, tmp_path):
+    ws = client.create("ws", mount=False)
+    ws.write("a", "new")
+    head = ws.head
+    sh("mkdir full empty; echo mine | tee full/a > x.tar; ln -s empty way; ln -s full/a link.tar", tmp_path)
+    for name, force in [("x.tar", False), ("link.tar", False), ("full", True), ("way", True), ("way/", True)]:
+        with pytest.raises(avfs.AlreadyExists):
+            ws.export(f"{tmp_path}/{name}", force=force)
+    with pytest.raises(avfs.InvalidArgument, match="no format"):
+        ws.export(tmp_path / "x.7z")
+    with pytest.raises(avfs.NotFound):
+        ws.export(tmp_path / "missing/x.tar")
+    with pytest.raises(avfs.Conflict):
+        ws.export(tmp_path / "y.tar", "head", if_head="0" * 8)
+    assert ws.head == head
+    ws.export(tmp_path / "link.tar", force=True)
+    ws.export(tmp_path / "empty")
+    assert sh("cat full/a x.tar empty/a; tar -xOf link.tar", tmp_path) == "mine\nmine\nnewnew"
+
+
+def test_an_agents_setuid_bit_does_not_reach_the_host(ws, tmp_path):
+    ws.write("tool", "x", mode=0o4755)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(ws.path / "socket"))
+    assert "setuid" in ws.export(tmp_path / "out").notices[0]
+    assert stat.S_IMODE((tmp_path / "out/tool").stat().st_mode) == 0o755 and (tmp_path / "out/socket").is_socket()
+    assert "socket" in ws.export(tmp_path / "x.tar").notices[0]
+
+
+def test_the_command_exports_old_revisions_and_pipes_into_create(shared, tmp_path):
+    ws = shared.client.create("ws", mount=False)
+    ws.write("a", "old")
+    commit = ws.snapshot(name="green")
+    ws.write("a", "new")
+    assert shared.json("export", "ws@green", "--to", "out", cwd=tmp_path)[0]["commit"] == commit
+    assert (tmp_path / "out/a").read_text() == "old"
+    piped = shared.run("export", "ws", "--to", "-", "--format", "zip").raw
+    shared.run("create", "back", "--no-mount", "--from", "-", input=piped)
+    assert shared.client.workspace("back").read("a") == b"new"
+
+
+def zipped(*members, method=zipfile.ZIP_STORED, system=3):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, mode, data in members:
+            header = zipfile.ZipInfo(name)
+            header.external_attr, header.create_system = mode << 16, system
+            archive.writestr(header, data, method)
+    return file.getvalue()
+
+
+def overlapping():
+    data = zipped(("a", 0, "one"), ("b", 0, "two"))
+    at = data.rindex(b"PK\x01\x02") + 42
+    return data[:at] + struct.pack("<I", 0) + data[at + 4 :]
+
+
+BAD_ZIPS = {
+    "'..'": zipped(("../out", 0, "x")),
+    "'..' in": zipped(("..\\out", 0, "x"), system=0),
+    "not a folder": zipped(("way", stat.S_IFLNK, "/tmp"), ("way/out", 0, "x")),
+    "needs a target": zipped(("way", stat.S_IFLNK, "x" * 10**6), method=zipfile.ZIP_DEFLATED),
+    "another method": zipped(("a", 0, "x"), method=zipfile.ZIP_BZIP2),
+    "overlaps": overlapping(),
+    "cut short": zipped(("a", 0, "x"))[:-30],
+    "CRC": zipped(("a", 0, "content")).replace(b"content", b"changed"),
+}
+
+
+@pytest.mark.parametrize("reason", BAD_ZIPS)
+def test_a_bad_zip_is_refused_and_makes_nothing(client, reason):
+    with pytest.raises(avfs.InvalidArgument, match=reason):
+        client.create("ws", io.BytesIO(BAD_ZIPS[reason]), mount=False)
+    assert client.list() == []
+
+
+def test_a_zip_from_windows_gets_folders_and_usable_modes(client):
+    data = zipped(("src\\cafX.txt", 0, "x"), ("junk.log", 0, ""), system=0).replace(b"cafX", b"caf\x82")
+    ws = client.create("ws", io.BytesIO(data), mount=False, exclude=["*.log"])
+    assert [(e.path, e.mode) for e in ws.ls(recursive=True)] == [("src", 0o755), ("src/caf\u00e9.txt", 0o644)]
