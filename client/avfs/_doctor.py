@@ -46,7 +46,7 @@ def doctor(
         # That daemon does the mounting and storing, on a machine that may be another.
         return [*_mounts(None), _daemon(address, None, token)]
     own = Home(folder)
-    findings = [_device(), _fusermount(), _socket(own), _disk(own), *_mounts(own)]
+    findings = [_device(), _fusermount(), _sandbox(), _socket(own), _disk(own), *_mounts(own)]
     if own.socket_problem():
         return findings
     return [*findings, _daemon(None, own, token)]
@@ -74,6 +74,19 @@ def _fusermount() -> Finding:
     if path := shutil.which("fusermount3"):
         return Finding("fusermount3", Verdict.OK, path)
     return Finding("fusermount3", Verdict.FAILED, "fusermount3 is not on PATH", "run 'sudo apt-get install fuse3'")
+
+
+def _sandbox() -> Finding:
+    from avfs._sandbox import bubblewrap
+
+    try:
+        bubblewrap.verify()
+    except Error as error:  # Only `run` and what stands on it need one.
+        return Finding("sandbox", Verdict.WARNING, error.message, error.hint)
+    if bubblewrap.sees_later_mounts():
+        detail = "a workspace that is mounted during a run, in a folder that the sandbox shows, can be seen from it"
+        return Finding("sandbox", Verdict.WARNING, detail, "let 'unshare --map-current-user --mount' run")
+    return Finding("sandbox", Verdict.OK, "bubblewrap can make one")
 
 
 def _socket(home: Home) -> Finding:

@@ -26,6 +26,7 @@ from avfs._subjects.exports import Exported
 from avfs._subjects.files import Entry, Kind
 from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
+from avfs._subjects.runs import RunResult
 from avfs._workspace import Workspace
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "PermissionDenied",
     "Problem",
     "Progress",
+    "RunResult",
     "Shown",
     "Unauthenticated",
     "Unavailable",

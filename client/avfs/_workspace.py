@@ -7,9 +7,11 @@ from avfs._subjects.files import FileMethods
 from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
 from avfs._subjects.mounts import MountMethods
+from avfs._subjects.runs import RunMethods
 
 
 class Workspace(
+    RunMethods,
     CallMethods,
     ChangeMethods,
     ExportMethods,

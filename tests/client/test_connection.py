@@ -102,7 +102,7 @@ def test_a_home_too_long_for_a_socket_names_its_cure(daemon):
 
 def test_doctor_starts_no_daemon_and_finds_a_running_one(daemon):
     findings = {finding["check"]: finding for finding in daemon.json("doctor")}
-    assert list(findings) == ["fuse", "fusermount3", "socket", "disk", "mounts", "daemon"]
+    assert list(findings) == ["fuse", "fusermount3", "sandbox", "socket", "disk", "mounts", "daemon"]
     assert daemon.pid() is None
     pid = daemon.client.status().pid
     assert f"pid {pid}" in daemon.run("doctor").stdout

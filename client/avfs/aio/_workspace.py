@@ -71,3 +71,5 @@ class Workspace:
     delete = twin(Blocking.delete)
     mount = twin(Blocking.mount)
     unmount = twin(Blocking.unmount)
+
+    run = twin(Blocking.run)

@@ -23,6 +23,7 @@ _ROWS = (
     ("export", "exports", "write a revision to a folder, an archive or another file"),
     ("call begin", "calls", "snapshot, and open a tool call"),
     ("call end", "calls", "snapshot, and close a tool call"),
+    ("run", "runs", "run a command in a sandbox, as one call"),
     ("timeline", "calls", "list tool calls, oldest first"),
     ("check", "health", "verify every object and reference in the store"),
     ("doctor", "health", "examine this machine, and name the cure for what is wrong"),

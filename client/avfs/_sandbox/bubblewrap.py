@@ -1,0 +1,63 @@
+"""Finding bubblewrap, and saying why it cannot make a sandbox."""
+
+import functools
+import os
+import shutil
+import subprocess
+
+from avfs._errors import FailedPrecondition
+from avfs._sandbox import MARK
+
+_ISOLATION = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent", "--new-session")
+_WITHOUT = "or run without one (--no-sandbox, or sandbox=False)"
+
+
+def refuse_nesting() -> None:
+    if os.environ.get(MARK):
+        raise FailedPrecondition(
+            "this is already inside the sandbox of 'avfs run', where the daemon is out of reach",
+            "run the command directly: it is part of the enclosing call",
+        )
+
+
+def command(*, network: bool) -> list[str]:
+    """The start of a sandbox's command line."""
+    program = shutil.which("bwrap")
+    if program is None:
+        raise FailedPrecondition(
+            "no sandbox can be made: bwrap is not on PATH", f"run 'sudo apt-get install bubblewrap', {_WITHOUT}"
+        )
+    return [*_own_mount_table(), program, *_ISOLATION, *(["--share-net"] if network else [])]
+
+
+def verify() -> None:
+    """Makes an empty sandbox, and raises if that fails."""
+    trial = [*command(network=False), "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]
+    done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise FailedPrecondition(
+            f"no sandbox can be made: {done.stderr.decode(errors='replace').strip() or 'bwrap failed'}",
+            "allow user namespaces (the sysctls user.max_user_namespaces and "
+            f"kernel.apparmor_restrict_unprivileged_userns, or a container's seccomp profile), {_WITHOUT}",
+        )
+
+
+def sees_later_mounts() -> bool:
+    """Whether a mount that the host makes in a folder that a sandbox shows, such as /opt, would appear inside."""
+    return _host_shares_mounts() and not _own_mount_table()
+
+
+def _host_shares_mounts() -> bool:
+    with open("/proc/self/mountinfo", "rb") as table:
+        return b" shared:" in table.read()
+
+
+@functools.cache
+def _own_mount_table() -> tuple[str, ...]:
+    """bubblewrap lets the host's later mounts into its binds, and one of those could be another workspace."""
+    program = shutil.which("unshare")
+    if program is None or not _host_shares_mounts():
+        return ()
+    prefix = (program, *(["--map-current-user"] if os.geteuid() else []), "--mount", "--propagation", "private")
+    trial = [*prefix, "bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
+    return () if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode else prefix

@@ -1,0 +1,88 @@
+"""From what the caller asked for to a command line and an environment."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from avfs._sandbox import MARK, bubblewrap, credentials, layout, toolchains
+from avfs._sandbox.layout import Bind
+from avfs_proto.home import Home
+
+_CACHES = {"PIP_CACHE_DIR": "pip", "npm_config_cache": "npm", "UV_CACHE_DIR": "uv"}
+_CACHE_INSIDE = "/var/cache/avfs"
+_SPARE_HOME = "/home/sandbox"
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    known_paths: Sequence[str]
+    network: bool
+    read_only: bool
+    extra: Sequence[Bind]
+    shared_cache: bool
+    daemon: Home
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: Sequence[str]
+    directory: str
+    environment: Mapping[str, str]
+    sandbox: Sequence[str] = ()
+    """bubblewrap and its options."""
+    descriptors: Sequence[int] = ()
+    """Those that the options name."""
+
+    def words(self, *, terminal: bool) -> list[str]:
+        # Through a shell, so that a missing program exits 127 and is not taken for a sandbox that failed.
+        words = ["/bin/sh", "-c", 'exec "$@"', "avfs", *self.command]
+        return [shutil.which("setsid") or "setsid", "--ctty", *words] if terminal else words
+
+
+def unconfined(command: Sequence[str], directory: str, added: Mapping[str, str]) -> Launch:
+    return Launch(command, directory, {**os.environ, "PWD": directory, **added})
+
+
+def confined(
+    command: Sequence[str], mount: str, directory: str, added: Mapping[str, str], rules: Confinement, held: ExitStack
+) -> Launch:
+    """`held` closes the descriptors."""
+    home = os.path.normpath(os.path.expanduser("~"))
+    if home == "/" or not os.path.isabs(home):
+        home = _SPARE_HOME
+    environment = credentials.environment(os.environ) | {"HOME": home, "PWD": directory, MARK: "1"}
+    extra = list(rules.extra)
+    if rules.shared_cache:
+        cache = os.path.join(os.path.dirname(rules.daemon.store), "cache")
+        os.makedirs(cache, 0o700, exist_ok=True)
+        extra.append(Bind(cache, _CACHE_INSIDE, writable=True))
+        environment |= {variable: f"{_CACHE_INSIDE}/{name}" for variable, name in _CACHES.items()}
+    view = layout.View(
+        mount=mount,
+        known_paths=rules.known_paths,
+        writable=not rules.read_only,
+        home=home,
+        toolchains=toolchains.find(os.environ, home, mount, command[0]),
+        extra=extra,
+        private=_private_paths(rules),
+    )
+    words = [*bubblewrap.command(network=rules.network), *layout.arguments(view), "--chdir", directory]
+    descriptors = []
+    for path, content in credentials.settings(home).items():
+        # Written into a bound folder, the copy would replace the user's own file.
+        if not any(os.path.commonpath([path, target]) == target for target in (mount, *(b.target for b in extra))):
+            descriptors.append(descriptor := os.memfd_create("settings"))
+            held.callback(os.close, descriptor)
+            os.pwrite(descriptor, content, 0)
+            words += ["--file", str(descriptor), path]
+    return Launch(command, "/", environment | dict(added), words, descriptors)
+
+
+def _private_paths(rules: Confinement) -> list[str]:
+    paths = [rules.address] if os.path.isabs(rules.address) else []
+    for home in (rules.daemon, Home()):
+        paths += [home.store, home.mounts, home.run, home.log, home.config]
+    return [os.path.realpath(path) for path in paths]

@@ -1,0 +1,42 @@
+"""A terminal of the command's own, joined to the user's. Given the user's, it could type into their shell."""
+
+import fcntl
+import os
+import shutil
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+def is_interactive() -> bool:
+    try:
+        return os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp() and shutil.which("setsid") is not None
+    except OSError:
+        return False
+
+
+@contextmanager
+def opened() -> Iterator[tuple[int, int]]:
+    """Our end and the command's. Meanwhile every key, Ctrl-C included, reaches us as a byte."""
+    ours, theirs = os.openpty()
+    modes = termios.tcgetattr(0)
+    try:
+        termios.tcsetattr(theirs, termios.TCSANOW, modes)
+        # No shell stands behind the command to resume it.
+        unstoppable = termios.tcgetattr(theirs)
+        unstoppable[tty.CC][termios.VSUSP] = b"\0"
+        termios.tcsetattr(theirs, termios.TCSANOW, unstoppable)
+        copy_size(ours)
+        tty.setraw(0, termios.TCSANOW)
+        yield ours, theirs
+    finally:
+        with suppress(termios.error):  # The user's terminal has hung up.
+            termios.tcsetattr(0, termios.TCSADRAIN, modes)
+        os.close(ours)
+        os.close(theirs)
+
+
+def copy_size(terminal: int) -> None:
+    with suppress(OSError):
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))

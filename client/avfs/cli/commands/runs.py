@@ -1,0 +1,122 @@
+"""run, and the options of every command that runs something."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TypedDict
+
+from avfs._errors import Error, quoted
+from avfs.cli import options
+from avfs.cli.command import Arguments, Command, arg, command, flag
+from avfs.cli.escaping import escaped
+from avfs.cli.invocation import BadUsage, Invocation
+
+_OWN_FAILURE = 125
+
+COMMAND = arg("command", metavar="CMD", nargs="+", help="the program and its arguments, after --")
+SANDBOX = (
+    flag("--no-sandbox", "run with your own rights, files and environment"),
+    flag("--no-network", "give the sandbox no network but its own loopback"),
+    arg("--timeout", metavar="S", type=options.duration, help="end the whole process tree after, say, 90 or 10m"),
+    arg("--env", metavar="NAME[=VALUE]", action="append", default=[], help="set a variable, or let yours through"),
+    arg("--ro-bind", metavar="PATH[:INSIDE]", action="append", default=[], help="show a host path, read-only"),
+    arg("--bind", metavar="PATH[:INSIDE]", action="append", default=[], help="show a host path; writes to it last"),
+    flag("--shared-cache", "keep pip's, uv's and npm's downloads for other runs that ask for this"),
+)
+
+
+class SandboxOptions(TypedDict):
+    sandbox: bool
+    network: bool
+    timeout: float | None
+    env: dict[str, str]
+    ro_bind: list[tuple[str, str]]
+    bind: list[tuple[str, str]]
+    shared_cache: bool
+
+
+def sandbox_options(args: Arguments) -> SandboxOptions:
+    """Call it before anything that would start a daemon."""
+    from avfs._sandbox import bubblewrap
+
+    bubblewrap.refuse_nesting()
+    return {
+        "sandbox": not args.no_sandbox,
+        "network": not args.no_network,
+        "timeout": args.timeout,
+        "env": dict(map(_variable, args.env)),
+        "ro_bind": [*map(_extra_path, args.ro_bind)],
+        "bind": [*map(_extra_path, args.bind)],
+        "shared_cache": args.shared_cache,
+    }
+
+
+def _variable(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals and name not in os.environ:
+        raise BadUsage(f"--env {quoted(name)}: no such variable is set")
+    return name, value if equals else os.environ[name]
+
+
+def _extra_path(word: str) -> tuple[str, str]:
+    source, colon, target = word.rpartition(":/")
+    return (source, "/" + target) if colon and not os.path.exists(word) else (word, word)
+
+
+class _OwnFailuresApart:
+    """Every small exit code is the command's, so each failure of avfs, bad usage included, is 125."""
+
+    def __init__(self, inner: Command) -> None:
+        self._inner = inner
+
+    def run(self, name: str, summary: str, words: list[str]) -> int:
+        try:
+            return self._inner.run(name, summary, words)
+        except SystemExit as leaving:
+            if not leaving.code:
+                raise
+        except BrokenPipeError:
+            raise
+        except (Error, OSError) as error:
+            message, hint = (error.message, error.hint) if isinstance(error, Error) else (str(error), "")
+            print(f"avfs: {escaped(message)}" + (f"\nhint: {escaped(hint)}" if hint else ""), file=sys.stderr)
+        return _OWN_FAILURE
+
+
+@_OwnFailuresApart
+@command(
+    options.WORKSPACE,
+    COMMAND,
+    arg("--tool", metavar="NAME", default="run", help="the tool's name in the timeline; by default 'run'"),
+    arg("--cwd", metavar="DIR", default=".", help="the folder of the workspace to start in"),
+    flag("--read-only", "refuse writes to the workspace too"),
+    *SANDBOX,
+    changes=True,
+    example="avfs run agent-1 --no-network --timeout 10m -- pytest -x",
+)
+def run_run(cli: Invocation, args: Arguments) -> int:
+    """In the sandbox, only writes to the workspace last, and your home folder and credentials are out of sight.
+    Exits as the command did, or 124 on a timeout, or 125 for a failure of its own.
+    With --json, the command's output is in the one object that is printed.
+    """
+    settings = sandbox_options(args)
+    target = cli.live(args.workspace)
+    output = {"stdout": bytearray(), "stderr": bytearray()}
+    result = target.workspace.run(
+        args.command,
+        tool=args.tool,
+        cwd=target.path(args.cwd),
+        capture=False,
+        on_output=(lambda name, data: output[name].extend(data)) if args.json else None,
+        read_only=args.read_only,
+        **settings,
+        **cli.guard,
+    )
+    if args.json:
+        from dataclasses import replace
+
+        cli.out.json(replace(result, stdout=bytes(output["stdout"]), stderr=bytes(output["stderr"])))
+    elif result.timed_out:
+        cli.out.notice(f"call {result.call} timed out, and its processes were ended")
+    return result.exit_code
