@@ -66,6 +66,10 @@ class NoSpace(Error):
     """The store's disk is full."""
 
 
+class QuotaExceeded(NoSpace):
+    """The workspace would hold more than its quota."""
+
+
 class Damaged(Error):
     """Stored bytes are missing or do not match their id."""
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from avfs._errors import InvalidArgument, quoted
@@ -54,6 +55,13 @@ def count(what: str, value: int) -> int:
     if not 0 <= value < 1 << 63:
         raise InvalidArgument(f"{what} cannot be {value}")
     return value
+
+
+def duration(what: str, length: float | timedelta) -> Duration:
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    if not 0 < seconds < 10**10:
+        raise InvalidArgument(f"{what} cannot be {seconds} seconds")
+    return Duration(seconds=int(seconds), nanos=int(seconds % 1 * 10**9))
 
 
 def moment(stamp: Timestamp) -> datetime:

@@ -15,7 +15,7 @@ from avfs_daemon.supervisor import Supervisor
 from avfs_daemon.workspace import owner
 from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_proto.home import Home
-from avfs_store import commits, diff, events, leases, names, requests, workspaces
+from avfs_store import commits, diff, events, leases, names, requests, room, workspaces
 from avfs_store.commits import Commit, State
 from avfs_store.database import Txn
 from avfs_store.errors import AlreadyExists, FailedPrecondition, InvalidArgument, quoted
@@ -100,6 +100,7 @@ class Lifecycle:
                 name=fork.name,
                 created=fork.created,
                 labels=fork.labels,
+                expires=0,
                 forked_from=parent.name,
                 fork_point=commit_id,
             )
@@ -117,10 +118,12 @@ class Lifecycle:
             if (earlier := self.made_earlier(request)) is not None:
                 return earlier
             new = [_mounted_at(workspace, self._mount_path(workspace.name, placement)) for workspace in new]
+            for workspace in new:
+                room.check_quota(workspace.name, workspace.quota, start.state.root.used)
             with writer.commit() as txn:
                 for workspace in new:
                     workspaces.add(txn, workspace, start)
-                    _log(txn, workspace, "fork" if workspace.forked_from else "create", start.head)
+                    _log(txn, workspace, "fork" if workspace.forked_from else "create-workspace", start.head)
                 requests.record(txn, request, [workspace.id for workspace in new])
             try:
                 for workspace in new:
@@ -212,7 +215,7 @@ class Lifecycle:
         with self._db.write() as txn:
             for workspace in doomed:
                 workspaces.remove(txn, workspace)
-                _log(txn, workspace, "delete")
+                _log(txn, workspace, "delete-workspace")
             yield txn
         for workspace in doomed:
             self._supervisor.forget(workspace)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from avfs_daemon import users
 from avfs_daemon.mount import control, mountpoints
 from avfs_daemon.mount.control import Start
 from avfs_daemon.workers import ForkServer, Worker, WorkerGone
@@ -109,6 +110,8 @@ class Supervisor:
         with slot.lock:
             self._check_open()
             mountpoints.check_host()
+            if workspace.owner:
+                users.check_reach(workspace.owner, path)
             mountpoints.make(path)
             start = Start(os.fsencode(self._reader.db.path), self._sockets, workspace.id, path)
             try:

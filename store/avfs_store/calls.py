@@ -80,6 +80,11 @@ def pending(txn: Txn, workspace_id: WorkspaceId) -> list[Call]:
     return [call for call in found if call]
 
 
+def holders(txn: Txn, workspace_id: WorkspaceId) -> dict[int, int]:
+    """For each pending call's number, the process that holds it, or 0."""
+    return {key_number(key): watch.pid for key, watch in PENDING.scan(txn, workspace_id)}
+
+
 def timeline(db: Database, workspace_id: WorkspaceId, *, beyond: int = 0, reverse: bool = False) -> Iterator[Call]:
     """The calls in order of number, from just past `beyond` if that is given."""
     after = workspace_id + number_key(beyond) if beyond else None

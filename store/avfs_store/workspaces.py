@@ -27,6 +27,10 @@ class Workspace(msgspec.Struct, frozen=True):
     known_paths: tuple[bytes, ...] = ()  # its source and mount paths, and its ancestors'
     forked_from: str = ""
     fork_point: ObjectId = NOTHING
+    owner: tuple[int, int] | None = None  # the uid and gid that its mount is given to; None for the daemon's user
+    quota: int = 0  # for the bytes of its live files; 0 for none
+    expires: int = 0  # when it is to be deleted; 0 for never
+    audit: bool = True  # whether what programs do in its mount is logged
 
 
 class Pointer(msgspec.Struct, frozen=True):

@@ -6,11 +6,11 @@ from typing import Self
 
 import msgspec
 
-from avfs_store import codec
+from avfs_store import codec, room
 from avfs_store.database import Txn
 from avfs_store.errors import Error, InvalidArgument
 from avfs_store.ids import Kind, ObjectId, identify
-from avfs_store.leases import Lease
+from avfs_store.leases import DAEMON, Lease
 from avfs_store.objects import LOCATION, Reader
 from avfs_store.tables import Table, key_number, number_key
 
@@ -80,6 +80,9 @@ class Writer(Reader):
         with self.db.read() as txn:
             seen = txn.raw.id()
             values = self._absent(txn, {})
+        # A worker has asked for room when it took the bytes, and may use the reserve to keep its word.
+        if self._holder == DAEMON and (size := sum(len(value) for value in values.values() if value[0] == Kind.CHUNK)):
+            room.check(self.db, size)
         with self.db.write() as txn:
             if txn.raw.id() != seen + 1:
                 values = self._absent(txn, values)

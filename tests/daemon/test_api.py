@@ -139,7 +139,7 @@ def test_a_retry_with_the_same_request_id_happens_once(api, either, shared, requ
         kinds = [row.event.kind for row in events.read(db) if row.workspace_id.hex() == made_id(db, "ws")]
     finally:
         db.close()
-    once = ["create", "write", "snapshot", "call-begin", "call-end", "restore", "mount", "delete"]
+    once = ["create-workspace", "write", "snapshot", "call-begin", "call-end", "restore", "mount", "delete-workspace"]
     assert [kind for kind in kinds if kind != "unmount"] == once
 
 

@@ -216,10 +216,7 @@ class CallMethods(WorkspaceHandle):
             guard=_wire.guard(request_id, if_head),
         )
         if deadline is not None:
-            seconds = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
-            if not 0 < seconds < 1 << 32:
-                raise InvalidArgument(f"a deadline cannot be {seconds} seconds")
-            request.deadline.FromNanoseconds(int(seconds * 10**9))
+            request.deadline.CopyFrom(_wire.duration("a deadline", deadline))
         return request
 
     def _end_request(self, number: int, output: object, error: str | None) -> pb.EndCallRequest:

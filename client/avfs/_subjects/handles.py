@@ -35,6 +35,11 @@ class WorkspaceInfo:
     fork_point: str | None
     mount_error: str | None
     """Why it is not mounted although it should be."""
+    owner: str | None
+    """`UID:GID` of the user whom its mount is given to."""
+    quota: int | None
+    expires: datetime | None
+    audit: bool
 
 
 def info_from(message: pb.Workspace) -> WorkspaceInfo:
@@ -56,6 +61,10 @@ def info_from(message: pb.Workspace) -> WorkspaceInfo:
         forked_from=message.forked_from or None,
         fork_point=message.fork_point or None,
         mount_error=message.mount_error or None,
+        owner=message.owner or None,
+        quota=message.quota or None,
+        expires=_wire.moment(message.expires) if message.HasField("expires") else None,
+        audit=message.audit,
     )
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import IO
 
 from avfs import _wire
@@ -24,6 +25,10 @@ class WorkspacesMethods(ClientHandle):
         xattrs: bool = False,
         labels: Mapping[str, str] | None = None,
         opaque: Iterable[str] = (),
+        owner: str | int | None = None,
+        quota: int | None = None,
+        ttl: float | timedelta | None = None,
+        audit: bool = True,
         progress: OnProgress | None = None,
         request_id: str | None = None,
         if_head: str | None = None,
@@ -32,6 +37,7 @@ class WorkspacesMethods(ClientHandle):
 
         `exclude` has the syntax of `.gitignore`. If some files cannot be read, the workspace is made without them
         and `IncompleteImport` carries it. A new workspace has no head, so any `if_head` is refused.
+        `quota` is in bytes and `ttl` in seconds.
         """
         request = pb.CreateRequest(
             name=_wire.text(name),
@@ -39,6 +45,10 @@ class WorkspacesMethods(ClientHandle):
             labels=_wire.labels(labels),
             xattrs=xattrs,
             opaque=_wire.texts(opaque),
+            owner="" if owner is None else _wire.text(str(owner)),
+            quota=_wire.count("a quota", quota or 0),
+            ttl=None if ttl is None else _wire.duration("a time to live", ttl),
+            no_audit=not audit,
             guard=_wire.guard(request_id, if_head),
         )
         if source is None:

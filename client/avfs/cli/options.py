@@ -11,7 +11,7 @@ _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
 
 def count(word: str) -> int:
     if not re.fullmatch("[0-9]{1,18}", word):
-        raise ArgumentTypeError(f"'{word}' is not a whole number")
+        raise ArgumentTypeError(f"'{word}' is not a whole number of up to 18 digits")
     return int(word)
 
 
@@ -22,6 +22,15 @@ def duration(word: str) -> float:
     if not re.fullmatch(f"(?:{_AMOUNT})+", text) or not seconds:
         raise ArgumentTypeError(f"'{word}' is not a duration such as 90s, 10m or 1h30m")
     return seconds
+
+
+def size(word: str) -> int:
+    """In bytes. K, M, G and T are powers of 1024, with or without `B` or `iB` after them."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])I?)?B?", word.strip().upper())
+    amount = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    if not 0 < amount < 1 << 63:
+        raise ArgumentTypeError(f"'{word}' is not a size such as 500M or 2G")
+    return amount
 
 
 def _label(word: str) -> tuple[str, str]:

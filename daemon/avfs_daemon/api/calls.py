@@ -16,7 +16,6 @@ from avfs_store.errors import InvalidArgument, NotFound, Unavailable, quoted
 from avfs_store.workspaces import Workspace
 
 _POLL_SECONDS = 0.1
-_MAX_DEADLINE = 100 * 365 * 86400 * 10**9
 
 
 class Calls(Service):
@@ -42,6 +41,7 @@ class Calls(Service):
     @rule(writes="workspace")
     def end_call(self, request: api.EndCallRequest, caller: Caller) -> api.EndCallResponse:
         workspace = self.core.workspace(request.workspace)
+        self.core.interruptions.sweep(workspace.id)
         output, output_cut = calls.bounded_json("output", request.output)
         error, error_cut = calls.bounded_text(request.error)
         status = (
@@ -125,12 +125,7 @@ def _noting(found: Iterator[Call], pending: set[int]) -> Iterator[Call]:
 
 
 def _watch(request: api.BeginCallRequest) -> Watch:
-    deadline = 0
-    if request.HasField("deadline"):
-        length = request.deadline.seconds * 10**9 + request.deadline.nanos
-        if not 0 < length <= _MAX_DEADLINE:
-            raise InvalidArgument("a deadline must lie in the next 100 years")
-        deadline = time.time_ns() + length
+    deadline = time.time_ns() + messages.span("a deadline", request.deadline) if request.HasField("deadline") else 0
     holder = request.holder
     visible = (holder.boot_id, holder.pid_namespace) == (processes.boot_id(), processes.pid_namespace())
     started = processes.start_time(holder.pid) if visible else None

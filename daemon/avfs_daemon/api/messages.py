@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from avfs_proto.v1 import calls_pb2, common_pb2, history_pb2
 from avfs_store.calls import Call, Status
 from avfs_store.commits import Commit
 from avfs_store.entries import KIND_BITS, Entry
+from avfs_store.errors import InvalidArgument
 from avfs_store.ids import ObjectId
 
 KINDS = {
@@ -28,6 +30,14 @@ STATUSES = {
 
 def timestamp(nanoseconds: int) -> Timestamp | None:
     return Timestamp(seconds=nanoseconds // 10**9, nanos=nanoseconds % 10**9) if nanoseconds else None
+
+
+def span(what: str, duration: Duration) -> int:
+    """In nanoseconds."""
+    length = duration.seconds * 10**9 + duration.nanos
+    if not 0 < length <= 100 * 365 * 86400 * 10**9:
+        raise InvalidArgument(f"{what} must be more than nothing and at most 100 years")
+    return length
 
 
 def host_path(path: bytes) -> str:

@@ -8,7 +8,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from avfs_daemon import absolute_paths
+from avfs_daemon import absolute_paths, users
 from avfs_daemon.api import messages
 from avfs_daemon.api.imports import Importer
 from avfs_daemon.api.rules import rule
@@ -145,6 +145,10 @@ def describe(core: Core, workspace: Workspace) -> api.Workspace:
         opaque=workspace.opaque,
         head_time=messages.timestamp(commits.load(core.reader, pointer.head).time),
         mount_error=core.supervisor.mount_error(workspace),
+        owner="{}:{}".format(*workspace.owner) if workspace.owner else "",
+        quota=workspace.quota,
+        expires=messages.timestamp(workspace.expires),
+        audit=workspace.audit,
     )
 
 
@@ -157,8 +161,13 @@ def settings(request: api.CreateRequest) -> Workspace:
         raise InvalidArgument("a new workspace has no head to make its creation conditional on")
     if len(request.opaque) > _MAX_LABELS or any(not 0 < len(name) < 256 or "/" in name for name in request.opaque):
         raise InvalidArgument(f"opaque folders are up to {_MAX_LABELS} patterns for one name each, such as 'target'")
+    workspace = new_workspace(request.name)
     return replace(
-        new_workspace(request.name),
+        workspace,
+        owner=users.find(request.owner) if request.owner else None,
+        quota=request.quota,
+        expires=workspace.created + messages.span("a time to live", request.ttl) if request.HasField("ttl") else 0,
+        audit=not request.no_audit,
         labels=_labels(request.labels),
         xattrs=request.xattrs,
         opaque=tuple(dict.fromkeys([*DEFAULT_OPAQUE, *request.opaque])),

@@ -11,21 +11,21 @@ from typing import Any
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
 
+from avfs_daemon.mount.replies import Replies
+from avfs_daemon.mount.stage import Stage
+from avfs_daemon.workspace.allowance import Allowance
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import Filesystem, Listing, failure
+from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, Filesystem, Listing, failure
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.owner import Owner
-from avfs_daemon.workspace.saver import Saver
+from avfs_daemon.workspace.trail import Actor
 from avfs_store.entries import KIND_BITS, storable_time
-from avfs_store.errors import Error, NoSpace, quoted
+from avfs_store.errors import Error, NoSpace, QuotaExceeded, quoted
 from avfs_store.paths import NAME_MAX
 
 log = logging.getLogger(__name__)
 
-CACHE_SECONDS = 86_400.0
-"""The kernel may keep all that it is told, because every change behind its back is invalidated exactly."""
-
-_BLOCK_SIZE = 128 << 10  # programs size their reads and writes by it, and each of those is a request
+_PAGE = 4096
 
 _Handler = Callable[..., Coroutine[Any, Any, Any]]
 
@@ -36,6 +36,22 @@ def _handler(method: Callable[..., Any]) -> _Handler:
     async def handle(self: "Adapter", *arguments: Any) -> Any:
         try:
             with self.lock:
+                return method(self, *arguments)
+        except Exception as error:
+            raise self.to_errno(error, method.__name__, arguments[0]) from None
+
+    return handle
+
+
+def _staged_handler(method: Callable[..., Any]) -> _Handler:
+    """For the requests that the herald makes too. Those go to the stage."""
+    staged = getattr(Stage, method.__name__)
+
+    async def handle(self: "Adapter", *arguments: Any) -> Any:
+        try:
+            with self.lock:
+                if arguments[-1].pid == self.stage.thread:
+                    return staged(self.stage, *arguments)
                 return method(self, *arguments)
         except Exception as error:
             raise self.to_errno(error, method.__name__, arguments[0]) from None
@@ -69,24 +85,22 @@ class Adapter(pyfuse3.Operations):
         self.lock = owner.tree.lock
         self._fs = Filesystem(owner.tree)
         self.descriptors = Descriptors(owner.tree)
-        self._saver = Saver(owner)
+        self._allowance = Allowance(owner)
         self._listings: dict[int, Listing] = {}
         self._listing_numbers = itertools.count(1)
-        self.absent = EntryAttributes()
-        """The answer for a name that does not exist. It is not cached until a probe has shown that to be safe."""
-        self.absent.entry_timeout = 0
+        self.replies = Replies(owner.tree)
+        self._stat, self._entry = self.replies.attributes, self.replies.entry
+        self.stage = Stage(self._fs, self.replies)
         self.absent_lookups = 0
-        # pyfuse3 copies a reply before the next request, so one object serves for all.
-        self._attributes = EntryAttributes()
-        self._attributes.entry_timeout = self._attributes.attr_timeout = CACHE_SECONDS
-        self._attributes.st_blksize = _BLOCK_SIZE
+        self._trail = owner.tree.trail if owner.workspace.audit else None
+        self._unwritten: dict[int, Actor] = {}  # who opened each handle whose first write is still to be logged
         self._opened: Any = FileInfo(keep_cache=True)
 
     def to_errno(self, error: Exception, request: str, subject: object) -> FUSEError:
         if isinstance(error, OSError) and error.errno:
             return FUSEError(error.errno)
         if isinstance(error, NoSpace):
-            return FUSEError(errno.ENOSPC)
+            return FUSEError(errno.EDQUOT if isinstance(error, QuotaExceeded) else errno.ENOSPC)
         where = f"{request} of {self._describe(request, subject)} in {self._owner.workspace.name}"
         if isinstance(error, Error):
             log.error("%s failed: %s", where, error.message)
@@ -105,25 +119,25 @@ class Adapter(pyfuse3.Operations):
                 return "an unknown file"
             return quoted(node.path() or b".")
 
-    def _stat(self, node: Node) -> EntryAttributes:
-        reply: Any = self._attributes
-        reply.st_ino = node.number
-        reply.st_mode = node.mode
-        reply.st_nlink = node.links
-        reply.st_uid = node.uid
-        reply.st_gid = node.gid
-        if isinstance(node, Folder):
-            reply.st_size, reply.st_blocks = 4096, 8
-        else:
-            reply.st_size, reply.st_blocks = node.size, (node.used + 511) >> 9
-        reply.st_atime_ns = node.atime
-        reply.st_mtime_ns = node.mtime
-        reply.st_ctime_ns = node.ctime
-        return self._attributes
+    def _note(self, kind: str, ctx: RequestContext, folder: Folder, name: bytes, target: bytes = b"") -> None:
+        if trail := self._trail:
+            trail.note(kind, trail.actor(ctx.pid), trail.path(folder, name), target)
 
-    def _entry(self, node: Node) -> EntryAttributes:
-        self._tree.expose(node)
-        return self._stat(node)
+    def _note_on(self, kind: str, ctx: RequestContext, node: Node, detail: str = "") -> None:
+        if trail := self._trail:
+            trail.note_on(kind, trail.actor(ctx.pid), node, detail)
+
+    def _make(self, parent: int, name: bytes, mode: int, ctx: RequestContext, target: bytes = b"") -> Node:
+        folder = self._fs.folder(parent)
+        self._allowance.admit_entry()
+        node = self._fs.make(folder, name, mode, ctx.uid, ctx.gid, target)
+        self._note("create", ctx, folder, name)
+        return node
+
+    def _remove(self, parent: int, name: bytes, ctx: RequestContext, is_folder: bool) -> None:
+        folder = self._holder(parent, name)
+        self._fs.remove(folder, name, is_folder=is_folder)
+        self._note("delete", ctx, folder, name)
 
     def _holder(self, parent: int, name: bytes) -> Folder:
         """The folder of a name that the kernel is about to move or remove, if both mean the same file by it.
@@ -135,17 +149,25 @@ class Adapter(pyfuse3.Operations):
             raise failure(errno.ESTALE)
         return self._fs.folder(parent)
 
-    def _open(self, node: Node, flags: int) -> Any:
-        self._opened.fh = self.descriptors.open(node, flags)
+    def _open(self, node: Node, flags: int, ctx: RequestContext, created: bool = False) -> Any:
+        handle = self._opened.fh = self.descriptors.open(node, flags)
+        if (trail := self._trail) and ctx.pid != self.stage.thread:
+            actor = trail.actor(ctx.pid)
+            if not created:
+                trail.note_on("open" if flags & os.O_ACCMODE else "read", actor, node)
+            if flags & os.O_TRUNC:
+                trail.note_on("write", actor, node)
+            elif flags & os.O_ACCMODE:
+                self._unwritten[handle] = actor
         return self._opened
 
-    @_handler
-    def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+    @_staged_handler
+    def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> Any:
         node = self._fs.lookup(self._fs.folder(parent), name)
         self._tree.stale_names.discard((parent, name))
         if node is None:
             self.absent_lookups += 1
-            return self.absent
+            return self.replies.absent
         return self._entry(node)
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
@@ -158,19 +180,22 @@ class Adapter(pyfuse3.Operations):
             self.to_errno(error, "forget", None)
 
     @_handler
-    def getattr(self, number: int, ctx: RequestContext) -> EntryAttributes:
+    def getattr(self, number: int, ctx: RequestContext) -> Any:
         return self._stat(self._tree.known[number])
 
-    @_handler
+    @_staged_handler
     def setattr(
         self, number: int, new: EntryAttributes, fields: SetattrFields, handle: int | None, ctx: RequestContext
-    ) -> EntryAttributes:
+    ) -> Any:
         node = self._fs.node(number, ctx.pid)
         self._fs.will_set_attributes(node)
         if fields.update_size:
             self.descriptors.truncate(node, new.st_size)
-        if fields.update_mode:
+            if handle is None or self._unwritten.pop(handle, None) is not None:
+                self._note_on("write", ctx, node)
+        if fields.update_mode and (node.mode ^ new.st_mode) & 0o7777:
             node.mode = node.mode & KIND_BITS | new.st_mode & 0o7777
+            self._note_on("mode", ctx, node, f"{node.mode & 0o7777:04o}")
         if fields.update_uid:
             node.uid = new.st_uid
         if fields.update_gid:
@@ -185,52 +210,57 @@ class Adapter(pyfuse3.Operations):
     def readlink(self, number: int, ctx: RequestContext) -> bytes:
         return self._tree.known[number].entry.target
 
-    @_handler
-    def mknod(self, parent: int, name: bytes, mode: int, device: int, ctx: RequestContext) -> EntryAttributes:
-        return self._entry(self._fs.make(self._fs.folder(parent), name, mode, ctx.uid, ctx.gid))
+    @_staged_handler
+    def mknod(self, parent: int, name: bytes, mode: int, device: int, ctx: RequestContext) -> Any:
+        return self._entry(self._make(parent, name, mode, ctx))
+
+    @_staged_handler
+    def mkdir(self, parent: int, name: bytes, mode: int, ctx: RequestContext) -> Any:
+        return self._entry(self._make(parent, name, mode, ctx))
+
+    @_staged_handler
+    def symlink(self, parent: int, name: bytes, target: bytes, ctx: RequestContext) -> Any:
+        return self._entry(self._make(parent, name, S_IFLNK | 0o777, ctx, target))
 
     @_handler
-    def mkdir(self, parent: int, name: bytes, mode: int, ctx: RequestContext) -> EntryAttributes:
-        return self._entry(self._fs.make(self._fs.folder(parent), name, mode, ctx.uid, ctx.gid))
-
-    @_handler
-    def symlink(self, parent: int, name: bytes, target: bytes, ctx: RequestContext) -> EntryAttributes:
-        return self._entry(self._fs.make(self._fs.folder(parent), name, S_IFLNK | 0o777, ctx.uid, ctx.gid, target))
-
-    @_handler
-    def create(
-        self, parent: int, name: bytes, mode: int, flags: int, ctx: RequestContext
-    ) -> tuple[FileInfo, EntryAttributes]:
+    def create(self, parent: int, name: bytes, mode: int, flags: int, ctx: RequestContext) -> tuple[FileInfo, Any]:
         try:
-            node = self._fs.make(self._fs.folder(parent), name, S_IFREG | mode & 0o7777, ctx.uid, ctx.gid)
+            node = self._make(parent, name, S_IFREG | mode & 0o7777, ctx)
         except FileExistsError:
             # The API has just made it, and the kernel has yet to hear. ESTALE makes it look again.
             raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
-        return self._open(node, flags & ~os.O_TRUNC), self._entry(node)
+        return self._open(node, flags & ~os.O_TRUNC, ctx, created=True), self._entry(node)
 
     @_handler
-    def link(self, number: int, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
+    def link(self, number: int, parent: int, name: bytes, ctx: RequestContext) -> Any:
         node = self._fs.node(number, ctx.pid)
-        self._fs.link(node, self._fs.folder(parent), name)
+        folder = self._fs.folder(parent)
+        self._allowance.admit_entry()
+        self._fs.link(node, folder, name)
+        self._note("link", ctx, folder, name, self._tree.trail.path(*node.names[0]))
         return self._entry(node)
 
-    @_handler
+    @_staged_handler
     def unlink(self, parent: int, name: bytes, ctx: RequestContext) -> None:
-        self._fs.remove(self._holder(parent, name), name, is_folder=False)
+        self._remove(parent, name, ctx, is_folder=False)
 
-    @_handler
+    @_staged_handler
     def rmdir(self, parent: int, name: bytes, ctx: RequestContext) -> None:
-        self._fs.remove(self._holder(parent, name), name, is_folder=True)
+        self._remove(parent, name, ctx, is_folder=True)
 
     @_handler
     def rename(
         self, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int, ctx: RequestContext
     ) -> None:
-        self._fs.rename(self._holder(parent, name), name, self._holder(new_parent, new_name), new_name, flags)
+        folder, new_folder = self._holder(parent, name), self._holder(new_parent, new_name)
+        self._fs.rename(folder, name, new_folder, new_name, flags)
+        self._note("rename", ctx, folder, name, self._tree.trail.path(new_folder, new_name))
+        if flags == RENAME_EXCHANGE:
+            self._note("rename", ctx, new_folder, new_name, self._tree.trail.path(folder, name))
 
     @_handler
     def open(self, number: int, flags: int, ctx: RequestContext) -> Any:
-        return self._open(self._fs.node(number, ctx.pid), flags)
+        return self._open(self._fs.node(number, ctx.pid), flags, ctx)
 
     @_handler
     def read(self, handle: int, offset: int, length: int) -> bytes:
@@ -238,14 +268,19 @@ class Adapter(pyfuse3.Operations):
 
     @_unlocked_handler
     def write(self, handle: int, offset: int, data: bytes) -> int:
-        self._saver.make_room()
+        file = self.descriptors.file(handle)
+        self._allowance.admit_write(file, offset, len(data))
         with self.lock:
             self.descriptors.write(handle, offset, data)
+            if handle in self._unwritten:
+                trail = self._tree.trail
+                trail.note_on("write", trail.still(self._unwritten.pop(handle)), file)
         return len(data)
 
     @_handler
     def release(self, handle: int) -> None:
         self.descriptors.close(handle)
+        self._unwritten.pop(handle, None)
 
     @_unlocked_handler
     def fsync(self, handle: int, data_only: bool) -> None:
@@ -275,14 +310,13 @@ class Adapter(pyfuse3.Operations):
 
     @_handler
     def statfs(self, ctx: RequestContext) -> StatvfsData:
-        disk = os.statvfs(self._tree.reader.db.path)
+        disk, free = (size // _PAGE for size in self._allowance.room())
         reply = StatvfsData()
-        reply.f_bsize = reply.f_frsize = disk.f_frsize
-        reply.f_blocks = disk.f_blocks
-        reply.f_bfree = reply.f_bavail = disk.f_bavail
+        reply.f_bsize = reply.f_frsize = _PAGE
+        reply.f_blocks = disk
         # Nothing limits the number of files but space.
-        reply.f_ffree = reply.f_favail = disk.f_bavail
-        reply.f_files = disk.f_bavail + self._tree.root.entry.files
+        reply.f_bfree = reply.f_bavail = reply.f_ffree = reply.f_favail = free
+        reply.f_files = free + self._tree.root.entry.files
         reply.f_namemax = NAME_MAX
         return reply
 

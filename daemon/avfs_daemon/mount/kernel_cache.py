@@ -4,12 +4,14 @@ Each of these calls can wait for the request loop, so none may be made from it, 
 """
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pyfuse3
 from pyfuse3 import InodeT
 
-from avfs_daemon.mount.adapter import CACHE_SECONDS, Adapter
+from avfs_daemon.mount.adapter import Adapter
+from avfs_daemon.mount.herald import Herald
+from avfs_daemon.mount.replies import CACHE_SECONDS
 from avfs_daemon.workspace.switching import Stale
 from avfs_store.entries import ROOT_INODE
 
@@ -19,6 +21,7 @@ class MountCache:
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
+        self.herald: Herald | None = None
 
     def write_back(self) -> None:
         with self._adapter.lock:
@@ -29,6 +32,10 @@ class MountCache:
                 pyfuse3.invalidate_inode(InodeT(number))
 
     def invalidate(self, stale: Stale) -> None:
+        with self.herald.announcing(stale.news) if self.herald and stale.news else nullcontext():
+            self._invalidate(stale)
+
+    def _invalidate(self, stale: Stale) -> None:
         for number, name in stale.names:
             with suppress(OSError):
                 pyfuse3.invalidate_entry(InodeT(number), name)
@@ -41,10 +48,10 @@ class MountCache:
         adapter = self._adapter
         name = b".avfs-probe-" + os.urandom(8).hex().encode()
         path = os.path.join(mount_path, name)
-        adapter.absent.entry_timeout = CACHE_SECONDS
+        adapter.replies.absent.entry_timeout = CACHE_SECONDS
         os.path.lexists(path)
         self.invalidate(Stale(names=[(ROOT_INODE, name)]))
         before = adapter.absent_lookups
         os.path.lexists(path)
         if adapter.absent_lookups == before:
-            adapter.absent.entry_timeout = 0
+            adapter.replies.absent.entry_timeout = 0

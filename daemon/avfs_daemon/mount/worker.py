@@ -20,14 +20,18 @@ import pyfuse3
 from avfs_daemon.mount import control, loop
 from avfs_daemon.mount.adapter import Adapter, XattrAdapter
 from avfs_daemon.mount.control import Hello, Perform, Reply, Start, Stop
+from avfs_daemon.mount.herald import Herald
 from avfs_daemon.mount.kernel_cache import MountCache
 from avfs_daemon.workspace import operations
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.step import Operation
+from avfs_daemon.workspace.switching import Stale
 from avfs_store import workspaces
 from avfs_store.database import Database
+from avfs_store.entries import ROOT_INODE
 from avfs_store.errors import Error, FailedPrecondition, quoted
 from avfs_store.objects import Reader
+from avfs_store.workspaces import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +70,17 @@ class _Worker:
         self._owner = Owner(reader, workspace)
         self._listener = _listen(start)
         adapter = (XattrAdapter if workspace.xattrs else Adapter)(self._owner)
-        _mount(adapter, start.mount_path, workspace.name)
+        # Until the probe is done, a mount that is meant for another user is this process's own.
+        adapter.replies.only_for = os.getuid() if workspace.owner else None
+        _mount(adapter, start.mount_path, workspace)
         self._cache = self._owner.kernel = MountCache(adapter)
         self._talking = threading.Lock()
         _thread(self._serve)
         self._cache.probe(start.mount_path)
+        self._cache.herald = Herald(adapter.stage, start.mount_path, workspace.opaque)
+        if workspace.owner:
+            adapter.replies.only_for = workspace.owner[0]
+            self._cache.invalidate(Stale(attributes=[ROOT_INODE]))
 
     def _serve(self) -> None:
         try:
@@ -140,8 +150,10 @@ def _listen(start: Start) -> socket.socket:
     return listener
 
 
-def _mount(adapter: Adapter, path: bytes, name: str) -> None:
-    options = {"default_permissions", "nosuid", "nodev", "noatime", "subtype=avfs", f"fsname=avfs:{name}"}
+def _mount(adapter: Adapter, path: bytes, workspace: Workspace) -> None:
+    options = {"default_permissions", "nosuid", "nodev", "noatime", "subtype=avfs", f"fsname=avfs:{workspace.name}"}
+    if workspace.owner:
+        options.add("allow_other")
     # libfuse and fusermount3 give their reasons on stderr alone.
     stderr = os.dup(2)
     with open(os.memfd_create("stderr"), "rb") as said:

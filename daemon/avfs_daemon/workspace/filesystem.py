@@ -162,6 +162,8 @@ class Filesystem:
         elif other is not None:
             self._unlink(new_folder, new_name, other, now)
         tree.attach(new_folder, new_name, node, now)
+        if isinstance(node, Folder) or isinstance(other, Folder):
+            tree.trail.forget_paths()
 
     def will_set_attributes(self, node: Node) -> None:
         """Call before setting a node's mode, owner or times."""

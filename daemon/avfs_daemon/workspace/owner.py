@@ -19,7 +19,7 @@ from avfs_daemon.workspace.saving import Save
 from avfs_daemon.workspace.step import Operation, ReadState, Step
 from avfs_daemon.workspace.switching import Stale, Switch
 from avfs_daemon.workspace.tree import LiveTree
-from avfs_store import events, leases, requests, workspaces
+from avfs_store import calls, events, leases, requests, room, workspaces
 from avfs_store.errors import Conflict, FailedPrecondition
 from avfs_store.ids import Reference, short
 from avfs_store.objects import Reader
@@ -54,10 +54,13 @@ class Owner:
         try:
             with reader.db.read() as txn:
                 self._pointer = workspaces.pointer(txn, workspace)
+                holders = calls.holders(txn, workspace.id)
         except BaseException:
             self.close()
             raise
-        self.tree = LiveTree(reader, self._pointer.state.root, User(os.getuid(), os.getgid()))
+        user = User(*(workspace.owner or (os.getuid(), os.getgid())))
+        self.tree = LiveTree(reader, self._pointer.state.root, user)
+        self.tree.trail.set_open_calls(holders)
 
     def __enter__(self) -> Self:
         return self
@@ -105,8 +108,11 @@ class Owner:
                 with Writer(self._reader, self.workspace.id) as writer:
                     root = save.write(writer)
                     step = Step(writer, self.workspace, self._pointer, replace(self._pointer.state, root=root))
+                    step.events += save.events
                     result = operation.apply(step)
                     assert operation.changes_files or step.state.root is root
+                    if step.state.root.used > root.used:
+                        room.check_quota(self.workspace.name, self.workspace.quota, step.state.root.used)
                     switch = Switch(tree, writer, root, step.state.root) if operation.changes_files else None
                     orphans = save.orphan_references(switch.displaced() if switch else ())
                     self._commit(step, orphans, request, result)
@@ -135,7 +141,11 @@ class Owner:
                 write(txn)
             events.append(txn, self.workspace, step.events)
             requests.record(txn, request, result)
+            holders = calls.holders(txn, self.workspace.id) if step.deferred and self.kernel else None
         self._pointer, self._leased = new, orphans
+        if holders is not None:
+            with self.tree.lock:
+                self.tree.trail.set_open_calls(holders)
 
 
 def check_head(workspace: Workspace, pointer: Pointer, request: Request) -> None:

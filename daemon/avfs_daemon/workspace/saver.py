@@ -5,6 +5,7 @@ import threading
 import time
 
 from avfs_daemon.workspace.owner import Owner
+from avfs_store.errors import Error
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +21,22 @@ class Saver:
         self._tree = owner.tree
         self._hurry = threading.Event()
         self._saved = threading.Condition()
-        self._failing = False
+        self.failing = False
         threading.Thread(target=self._run, name="saver", daemon=True).start()
 
     def make_room(self) -> None:
         """Call before a write, without the tree's lock. It waits at the cap, and raises if saving is impossible."""
-        if self._tree.unsaved_bytes < _HURRY_BYTES:
+        if self._tree.unsaved_bytes < _HURRY_BYTES and not self.failing:
             return
         with self._saved:
-            while not self._failing:
+            while not self.failing:
                 self._hurry.set()
                 self._tree.unsaved.set()
                 if self._tree.unsaved_bytes < _CAP_BYTES:
                     return
                 self._saved.wait()
         self._owner.save()
+        self.failing = False
 
     def _run(self) -> None:
         while True:
@@ -44,12 +46,13 @@ class Saver:
             try:
                 self._owner.save()
                 failing = False
-            except Exception:
-                if not self._failing:
-                    log.exception("cannot save workspace %s; trying again", self._owner.workspace.name)
+            except Exception as error:
+                if not self.failing:
+                    name, unforeseen = self._owner.workspace.name, not isinstance(error, Error)
+                    log.error("cannot save workspace %s, and will try again: %s", name, error, exc_info=unforeseen)
                 failing = True
             with self._saved:
-                self._failing = failing
+                self.failing = failing
                 self._saved.notify_all()
             if failing:
                 time.sleep(_RETRY_DELAY)

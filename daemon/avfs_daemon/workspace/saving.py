@@ -34,6 +34,7 @@ class Save:
             tree.unsaved.clear()
             self._bytes = tree.unsaved_bytes
             self._root = tree.root.entry
+            self.events = tree.trail.take()
             self._orphans = list(tree.orphans)
             if tree.root.dirty:
                 self._freeze_from(tree.root)
@@ -119,6 +120,7 @@ class Save:
     def fail(self) -> None:
         """Nothing was committed: all that was frozen is dirty again."""
         with self._tree.lock:
+            self._tree.trail.put_back(self.events)
             for folder, changes in self._folders:
                 folder.changed.update(changes)
             for node in self._entries:

@@ -1,15 +1,28 @@
 """Moving the loaded nodes to another root, and finding what the kernel must forget."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from avfs_daemon.workspace.nodes import File, Folder, Node
 from avfs_daemon.workspace.tree import LiveTree
+from avfs_store import paths
 from avfs_store.entries import KIND_BITS, Entry
 from avfs_store.ids import NOTHING
 from avfs_store.objects import Reader
 from avfs_store.trees import TREE
+
+
+class News(NamedTuple):
+    """A name that has changed in a folder which the kernel knows, and which may therefore be watched."""
+
+    folder: Folder
+    path: bytes  # the folder's
+    name: bytes
+    old: Entry | None
+    new: Entry | None
+    node: Node | None  # the old one, if it was loaded
 
 
 @dataclass
@@ -18,6 +31,7 @@ class Stale:
 
     names: list[tuple[int, bytes]] = field(default_factory=list)
     attributes: list[int] = field(default_factory=list)
+    news: list[News] = field(default_factory=list)  # parents first
 
 
 class Switch:
@@ -31,24 +45,38 @@ class Switch:
         self._updated: list[tuple[Node, Entry]] = []
         self._replaced: list[tuple[Folder, bytes]] = []
         self._added: list[tuple[Folder, bytes]] = []
+        self._news: list[News] = []
         # An open file that loses one name must stay attached to the others, or what is written to it would be lost.
         if old_root != new_root and any(node.opens and node.links > len(node.names) for node in tree.linked.values()):
             tree.load_hard_links()
-        waiting = [(tree.root, old_root, new_root)] if old_root != new_root else []
+        waiting = [(tree.root, b"", old_root, new_root)] if old_root != new_root else []
         while waiting:
-            folder, old_folder, new_folder = waiting.pop()
+            folder, path, old_folder, new_folder = waiting.pop()
             self._updated.append((folder, new_folder))
             for name, old, new in TREE.differences(reader, old_folder.content, new_folder.content):
                 node = folder.children.get(name)
+                if folder.lookups and not (old and new and _looks(old) == _looks(new)):
+                    self._tell(News(folder, path, name, old, new, node))
                 if node is None or old is None:
                     if old is None:
                         self._added.append((folder, name))
                 elif isinstance(node, Folder) and new and new.is_folder:
-                    waiting.append((node, old, new))
+                    waiting.append((node, paths.join(path, name), old, new))
                 elif new and _identity(old) == _identity(new):
                     self._updated.append((node, new))
                 else:
                     self._replaced.append((folder, name))
+
+    def _tell(self, news: News) -> None:
+        """With what was loaded below a folder that has gone: a watcher has listed what it watches."""
+        waiting = [news]
+        while waiting:
+            self._news.append(item := waiting.pop())
+            if item.new is None and isinstance(gone := item.node, Folder) and gone.lookups:
+                path = paths.join(item.path, item.name)
+                waiting += [
+                    News(gone, path, name, node.entry, None, node) for name, node in gone.children.items() if node
+                ]
 
     def displaced(self) -> list[File]:
         """The files that are about to lose a name while the kernel knows them."""
@@ -63,7 +91,8 @@ class Switch:
         return found
 
     def carry_out(self) -> Stale:
-        tree, stale = self._tree, Stale()
+        tree, stale = self._tree, Stale(news=self._news)
+        tree.trail.forget_paths()
         stale.names = [(folder.number, name) for folder, name in self._replaced + self._added if folder.lookups]
         while self._replaced:
             folder, name = self._replaced.pop()
@@ -92,6 +121,11 @@ class Switch:
                 stale.attributes.append(node.number)
         tree.stale_names = set(stale.names)
         return stale
+
+
+def _looks(entry: Entry) -> tuple[object, ...]:
+    """What a watcher cares about."""
+    return (entry.mode,) if entry.is_folder else (entry.mode, entry.content, entry.size, entry.target)
 
 
 def _identity(entry: Entry) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 import threading
 
 from avfs_daemon.workspace.nodes import File, Folder, Node, User, node_for
+from avfs_daemon.workspace.trail import Trail
 from avfs_store import trees
 from avfs_store.entries import ROOT_INODE, Entry, new_inodes
 from avfs_store.objects import Reader
@@ -24,6 +25,7 @@ class LiveTree:
         self.stale_names: set[tuple[int, bytes]] = set()  # changed through the API, and the kernel has yet to hear
         self.unsaved = threading.Event()
         self.unsaved_bytes = 0
+        self.trail = Trail(self.unsaved)
 
     def child(self, folder: Folder, name: bytes) -> Node | None:
         if name in folder.children:

@@ -6,6 +6,7 @@ Making, mounting and deleting workspaces."""
 from avfs_proto.v1 import common_pb2 as _common_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -63,6 +64,10 @@ class Workspace(_message.Message):
     OPAQUE_FIELD_NUMBER: _builtins.int
     HEAD_TIME_FIELD_NUMBER: _builtins.int
     MOUNT_ERROR_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
+    EXPIRES_FIELD_NUMBER: _builtins.int
+    AUDIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A letter, then up to 63 letters, digits, `.`, `_` or `-`."""
     id: _builtins.str
@@ -87,6 +92,12 @@ class Workspace(_message.Message):
     """How many tool calls it has had."""
     mount_error: _builtins.str
     """Why it is not mounted although it should be."""
+    owner: _builtins.str
+    """`UID:GID` of the user whom its mount is given to. Empty if that is the daemon's own."""
+    quota: _builtins.int
+    """The most bytes that its live files may hold; 0 for no limit."""
+    audit: _builtins.bool
+    """Whether what programs do in its mount is logged."""
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -106,6 +117,10 @@ class Workspace(_message.Message):
     @_builtins.property
     def head_time(self) -> _timestamp_pb2.Timestamp:
         """When its head was committed."""
+
+    @_builtins.property
+    def expires(self) -> _timestamp_pb2.Timestamp:
+        """When it will be deleted. Absent if never."""
 
     def __init__(
         self,
@@ -127,10 +142,14 @@ class Workspace(_message.Message):
         opaque: _abc.Iterable[_builtins.str] | None = ...,
         head_time: _timestamp_pb2.Timestamp | None = ...,
         mount_error: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        quota: _builtins.int = ...,
+        expires: _timestamp_pb2.Timestamp | None = ...,
+        audit: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "head_time", b"head_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "head_time", b"head_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "created", b"created", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "id", b"id", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "name", b"name", "opaque", b"opaque", "path", b"path", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "id", b"id", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "name", b"name", "opaque", b"opaque", "owner", b"owner", "path", b"path", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,10 +213,22 @@ class CreateRequest(_message.Message):
     XATTRS_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
     OPAQUE_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    NO_AUDIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     xattrs: _builtins.bool
     """Support extended attributes, at the cost of one more request for each write."""
+    owner: _builtins.str
+    """Give the mount to this user and keep the others out: a name on the daemon's host, `UID` or `UID:GID`. Forks
+    inherit it.
+    """
+    quota: _builtins.int
+    """The most bytes that its live files may hold, holes left out; 0 for no limit. Each fork gets the same."""
+    no_audit: _builtins.bool
+    """Do not log what programs do in its mount. API actions are logged all the same. Forks inherit it."""
     @_builtins.property
     def placement(self) -> Global___Placement:
         """Whether and where to mount it."""
@@ -214,6 +245,10 @@ class CreateRequest(_message.Message):
     def opaque(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Patterns for the names of opaque folders, besides `.git`, `node_modules`, `.venv` and the usual caches."""
 
+    @_builtins.property
+    def ttl(self) -> _duration_pb2.Duration:
+        """Delete it, whatever it holds, when this much time has passed. Forks do not inherit it."""
+
     def __init__(
         self,
         *,
@@ -223,10 +258,14 @@ class CreateRequest(_message.Message):
         xattrs: _builtins.bool = ...,
         guard: _common_pb2.Guard | None = ...,
         opaque: _abc.Iterable[_builtins.str] | None = ...,
+        owner: _builtins.str = ...,
+        quota: _builtins.int = ...,
+        ttl: _duration_pb2.Duration | None = ...,
+        no_audit: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "placement", b"placement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "placement", b"placement", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "labels", b"labels", "name", b"name", "opaque", b"opaque", "placement", b"placement", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "labels", b"labels", "name", b"name", "no_audit", b"no_audit", "opaque", b"opaque", "owner", b"owner", "placement", b"placement", "quota", b"quota", "ttl", b"ttl", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -20,6 +20,12 @@ from avfs.cli.output import counted, size_text
     flag("--xattrs", "keep extended attributes, which makes each write slower"),
     options.labels("a label to list and delete it by"),
     arg("--opaque", metavar="GLOB", action="append", default=[], help="treat folders of this name as .git is treated"),
+    arg("--owner", metavar="USER", help="give the mount to this user (a name, UID or UID:GID) and keep the others out"),
+    arg("--quota", metavar="SIZE", type=options.size, help="the most that its files may hold, such as 500M or 2G"),
+    arg(
+        "--ttl", metavar="TIME", type=options.duration, help="delete it, whatever it holds, after this long, such as 7d"
+    ),
+    flag("--no-audit", "do not log what programs open and change in the mount"),
     changes=True,
     example='cd "$(avfs create agent-1 --from ./repo --exclude node_modules)"',
 )
@@ -41,6 +47,10 @@ def run_create(cli: Invocation, args: Arguments) -> None:
                 xattrs=args.xattrs,
                 labels=dict(args.labels),
                 opaque=args.opaque,
+                owner=args.owner,
+                quota=args.quota,
+                ttl=args.ttl,
+                audit=not args.no_audit,
                 progress=progress,
                 **cli.guard,
             )

@@ -1,0 +1,64 @@
+"""Refusing a write while that can still be told to the writer: at the quota, or on a full disk."""
+
+from avfs_daemon.workspace.nodes import File
+from avfs_daemon.workspace.owner import Owner
+from avfs_daemon.workspace.saver import Saver
+from avfs_store import room
+from avfs_store.errors import NoSpace
+
+_MAX_GRANT = 2 << 20
+_ENTRY_BYTES = 4096
+_WRITE_OVERHEAD = 256
+
+
+class Allowance:
+    """It looks at the disk and the quota once for each grant of bytes, and less is granted as either runs out."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._tree = owner.tree
+        self._db = owner.tree.reader.db
+        self._quota = owner.workspace.quota
+        self._saver = Saver(owner)
+        self._granted = 0
+
+    def admit_write(self, file: File, offset: int, size: int) -> None:
+        """Call without the tree's lock: it may wait for a save."""
+        self._granted -= size + _WRITE_OVERHEAD
+        if self._granted >= 0 and not self._saver.failing:
+            return
+        self._saver.make_room()
+        if self._tree.unsaved_bytes + size > room.measure(self._db).free:
+            # Most data takes less room in the store than in memory.
+            self._owner.save()
+            room.check(self._db, size)
+        if self._quota and self._used() + self._tree.unsaved_bytes + size > self._quota:
+            growth = size if file.used < file.size or offset > file.size else offset + size - file.size
+            if growth > 0:
+                self._owner.save()
+                room.check_quota(self._owner.workspace.name, self._owner.workspace.quota, self._used() + growth)
+        self._grant(size)
+
+    def admit_entry(self) -> None:
+        """Before a new name. It never waits."""
+        self._granted -= _ENTRY_BYTES
+        if self._saver.failing:
+            raise NoSpace("the last save failed")
+        if self._granted < 0:
+            room.check(self._db, _ENTRY_BYTES)
+            self._grant(0)
+
+    def room(self) -> room.Room:
+        """For `statfs`. With a quota, that is the size of the disk."""
+        disk = room.measure(self._db)
+        free = min(disk.free, self._quota - self._used()) if self._quota else disk.free
+        return room.Room(self._quota or disk.disk, max(free - self._tree.unsaved_bytes, 0))
+
+    def _used(self) -> int:
+        """As last saved, and what deleted files still hold."""
+        with self._tree.lock:
+            return self._tree.root.entry.used + sum(file.used for file in self._tree.orphans if file.opens)
+
+    def _grant(self, taken: int) -> None:
+        # Other workers share the disk, so take only a part of what is left.
+        self._granted = min(_MAX_GRANT, self.room().free // 4) - taken

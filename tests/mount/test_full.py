@@ -1,0 +1,108 @@
+import errno
+import os
+import random
+import subprocess
+
+import pytest
+
+import avfs
+from tests.daemons import Daemon, wait_until
+
+MIB = 1 << 20
+
+
+def fill(path, piece=256 << 10):
+    """Write until it is refused. Gives the errno, and the bytes that were accepted."""
+    generator, accepted = random.Random(path.name), bytearray()
+    with open(path, "wb", buffering=0) as file:
+        for _ in range(10_000):
+            data = generator.randbytes(piece)
+            try:
+                accepted += data[: file.write(data)]
+            except OSError as error:
+                os.fsync(file.fileno())
+                return error.errno, bytes(accepted)
+    raise AssertionError("nothing refused the writer")
+
+
+def test_at_the_quota_a_writer_gets_edquot_and_goes_on_after_a_delete(shared):
+    shared.run("create", "ws", "--quota", "3M")
+    ws = shared.client.workspace("ws")
+    assert os.statvfs(ws.path).f_blocks * 4096 == 3 * MIB
+    code, accepted = fill(ws.path / "big", 4096)
+    assert (code, len(accepted), ws.read("big")) == (errno.EDQUOT, 3 * MIB, accepted)
+    with open(ws.path / "big", "r+b", buffering=0) as file:
+        assert file.write(b"in place") == 8
+    with pytest.raises(avfs.QuotaExceeded, match="quota is 3145728"):
+        ws.write("more", b"x")
+    assert fill(ws.fork("fork").path / "more") == (errno.EDQUOT, b"")
+    (ws.path / "big").unlink()
+    assert len(fill(ws.path / "again")[1]) == 3 * MIB
+
+
+def test_a_deleted_file_that_is_still_open_counts_against_the_quota(client):
+    ws = client.create("ws", quota=2 * MIB)
+    with open(ws.path / "hidden", "wb", buffering=0) as file:
+        (ws.path / "hidden").unlink()
+        file.write(bytes(MIB // 2))
+        assert len(fill(ws.path / "big")[1]) == 3 * MIB // 2
+
+
+def test_a_source_that_is_over_the_quota_creates_nothing(client, tmp_path):
+    (tmp_path / "big").write_bytes(b"x" * 2000)
+    with pytest.raises(avfs.QuotaExceeded):
+        client.create("ws", tmp_path, quota=1000)
+    assert client.list() == []
+
+
+@pytest.fixture
+def cramped():
+    """A daemon whose store is on a disk of 48 MiB."""
+    if os.geteuid() != 0:
+        pytest.skip("making a small disk needs root")
+    with Daemon() as daemon:
+        os.mkdir(daemon.home.store)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "small", daemon.home.store], check=True)
+        try:
+            yield daemon
+            assert not daemon.client.check().problems
+            assert "Traceback" not in daemon.log()
+        finally:
+            daemon.stop()
+            daemon.damaged = True
+            subprocess.run(["umount", "--lazy", daemon.home.store], check=True)
+
+
+def test_on_a_full_disk_a_writer_gets_enospc_reads_and_deletes_work_and_writing_resumes(cramped):
+    ws = cramped.client.create("ws")
+    code, accepted = fill(ws.path / "big")
+    assert code == errno.ENOSPC
+    assert 36 * MIB < len(accepted) < 46 * MIB
+    with pytest.raises(avfs.NoSpace):
+        ws.write("more", random.Random(1).randbytes(8 * MIB))
+    ws.unmount()
+    assert (ws.mount() / "big").read_bytes() == accepted
+    (ws.path / "big").unlink()
+    ws.snapshot()
+
+
+def test_when_another_program_takes_the_last_byte_nothing_accepted_is_lost(cramped):
+    ws = cramped.client.create("ws")
+    data = random.Random(2).randbytes(MIB)
+    with open(ws.path / "work", "wb", buffering=0) as file:
+        file.write(b"start")
+        os.fsync(file.fileno())
+        with open(f"{cramped.home.store}/hog", "wb") as hog:
+            disk = os.statvfs(cramped.home.store)
+            os.posix_fallocate(hog.fileno(), 0, disk.f_bavail * disk.f_frsize)
+        file.write(data)
+        with pytest.raises(OSError, match="No space"):
+            os.fsync(file.fileno())
+        wait_until(lambda: "cannot save" in cramped.log())
+        with pytest.raises(OSError, match="No space"):
+            file.write(b"refused")
+        assert (ws.path / "work").read_bytes() == b"start" + data
+        os.unlink(hog.name)
+        file.write(b"end")
+    ws.unmount()
+    assert ws.read("work") == b"start" + data + b"end"

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+from avfs_store import events
+from avfs_store.database import Database
+from tests.daemons import sh
+from tests.mount.inotify import CLOSE_WRITE, CREATE, DELETE, MODIFY, Watcher
+
+
+def test_a_watcher_hears_of_all_that_a_restore_changed_and_that_changes_and_logs_nothing(shared, ws):
+    sh("mkdir src back; echo old > src/edited; echo 1 > src/deleted; echo 2 > same; ln -s same link", ws.path)
+    commit = ws.snapshot()
+    sh("echo newer > src/edited; rm -r src/deleted link back; mkdir -p new/deep; touch src/added new/deep/f", ws.path)
+    with Watcher(ws.path, ".", "src", "new", "new/deep") as watcher:
+        before = ws.restore(commit)
+        assert watcher.heard() == {
+            "src/edited": MODIFY | CLOSE_WRITE,
+            "src/deleted": CREATE | MODIFY | CLOSE_WRITE,
+            "link": CREATE | MODIFY,
+            "back": CREATE | MODIFY,
+            "src/added": DELETE,
+            "new": DELETE,
+            "new/deep": DELETE,
+            "new/deep/f": DELETE,
+        }
+    assert sorted(os.listdir(ws.path)) == ["back", "link", "same", "src"]
+    assert not any(os.path.lexists(ws.path / path) for path in ("new", "src/added"))
+
+    head = ws.head
+    assert ws.snapshot() == head
+    assert ws.ls("src", revision=head) == ws.ls("src", revision=commit)
+    db = Database(Path(shared.home.store))
+    kinds = [row.event.kind for row in events.read(db, bytes.fromhex(ws.info().id))]
+    db.close()
+    assert kinds[kinds.index("restore") :] == ["restore", "snapshot"]
+    ws.restore(before)
+    assert (ws.path / "new/deep/f").exists()
+
+
+def test_a_watch_on_the_file_itself_hears_that_it_was_replaced(ws):
+    (ws.path / "config").write_text("old")
+    with Watcher(ws.path, "config") as watcher:
+        ws.write("config", b"new")
+        assert watcher.heard() == {"config": MODIFY}
+    assert (ws.path / "config").read_text() == "new"
+
+
+def test_a_watcher_hears_of_a_deleted_file_that_nobody_had_looked_at(ws):
+    empty = ws.head
+    ws.write("unseen", b"x")
+    ws.unmount()
+    with Watcher(ws.mount(), ".") as watcher:
+        ws.restore(empty)
+        assert watcher.heard() == {"unseen": DELETE}
