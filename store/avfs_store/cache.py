@@ -28,3 +28,6 @@ class Cache(Generic[V]):
             self._old, self._young, self._size = self._young, {}, 0
         self._young[key] = (value, size)
         self._size += size
+
+    def clear(self) -> None:
+        self._old, self._young, self._size = {}, {}, 0

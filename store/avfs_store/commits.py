@@ -8,7 +8,8 @@ import msgspec
 from avfs_store.entries import Entry, empty_folder
 from avfs_store.ids import Kind, ObjectId, Reference, WorkspaceId
 from avfs_store.objects import Reader
-from avfs_store.writer import Writer
+from avfs_store.tables import Table
+from avfs_store.writer import Writer, pruned_error
 
 MAX_MESSAGE_BYTES = 64 << 10
 
@@ -45,8 +46,25 @@ def load(reader: Reader, commit_id: ObjectId) -> Commit:
     return reader.record(Kind.COMMIT, commit_id, decode)
 
 
-def store(writer: Writer, commit: Commit) -> ObjectId:
-    return writer.put_record(Kind.COMMIT, commit)
+def is_pruned(reader: Reader, commit_id: ObjectId) -> bool:
+    with reader.db.read() as txn:
+        return txn.get(Table.PRUNED, commit_id) is not None
+
+
+def state_of(reader: Reader, commit_id: ObjectId) -> State:
+    """The way to the files of any commit but a head. Raises Pruned; so does a writer's commit, if it is by then."""
+    if is_pruned(reader, commit_id):
+        raise pruned_error(commit_id)
+    reader.rely_on(commit_id)
+    return load(reader, commit_id).state
+
+
+def store(writer: Writer, commit: Commit, *, pruned: bool = False) -> ObjectId:
+    """With `pruned`, its state need not be in the store."""
+    commit_id = writer.put_record(Kind.COMMIT, commit)
+    if pruned:
+        writer.stateless.add(commit_id)
+    return commit_id
 
 
 def first_parents(reader: Reader, head: ObjectId) -> Iterator[tuple[ObjectId, Commit]]:

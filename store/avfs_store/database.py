@@ -12,6 +12,7 @@ import lmdb
 import msgspec
 
 from avfs_store.errors import Damaged, Error, FailedPrecondition, NoSpace
+from avfs_store.pins import Pins
 from avfs_store.tables import Table, key_number, number_key
 
 FORMAT_VERSION = 1
@@ -75,6 +76,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.pins = Pins()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:

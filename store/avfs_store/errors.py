@@ -54,6 +54,14 @@ class Damaged(Error):
     """Stored bytes are missing or do not match their id."""
 
 
+class Pruned(Error):
+    """The commit is still in the log, but its files have been dropped to save space."""
+
+
+class Purged(Error):
+    """The bytes were removed on purpose, by `avfs purge`."""
+
+
 class Unavailable(Error):
     """A process went away during the request. A retry with the same request id is safe."""
 

@@ -17,7 +17,8 @@ def references(reader: Reader, kind: Kind, object_id: ObjectId) -> list[Referenc
         return []
     if kind == Kind.COMMIT:
         commit = commits.load(reader, object_id)
-        return [*((Kind.COMMIT, parent) for parent in commit.parents), *commit.state.references()]
+        state = [] if commits.is_pruned(reader, object_id) else commit.state.references()
+        return [*((Kind.COMMIT, parent) for parent in commit.parents), *state]
     if kind == Kind.TREE:
         tree = TREE.page(reader, object_id)
         below = [reference for entry in tree.items for reference in entry.references()]

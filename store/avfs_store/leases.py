@@ -7,8 +7,9 @@ one left.
 import os
 from collections.abc import Iterable, Iterator
 
+from avfs_store import touches
 from avfs_store.database import Txn
-from avfs_store.ids import ID_SIZE, Kind, ObjectId, Reference
+from avfs_store.ids import Reference
 from avfs_store.tables import Table, number_key
 
 DAEMON = bytes(16)
@@ -24,9 +25,10 @@ class Lease:
         return self._rows > 0
 
     def keep(self, txn: Txn, references: Iterable[Reference]) -> None:
-        value = b"".join([bytes((kind,)) + object_id for kind, object_id in references])
+        value = touches.encode(references)
         if value:
             txn.put(Table.LEASES, self._prefix + number_key(self._rows), value)
+            touches.note(txn, touches.decode(value))
             self._rows += 1
 
     def drop(self, txn: Txn) -> None:
@@ -40,5 +42,4 @@ def drop_all(txn: Txn, holder: bytes) -> None:
 
 def leased(txn: Txn) -> Iterator[Reference]:
     for _, value in txn.scan(Table.LEASES):
-        for start in range(0, len(value), ID_SIZE + 1):
-            yield Kind(value[start]), ObjectId(value[start + 1 : start + 1 + ID_SIZE])
+        yield from touches.decode(value)

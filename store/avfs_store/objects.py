@@ -1,7 +1,9 @@
 """Reading objects. They are packed into blocks, because LMDB wastes a quarter of the space on values of a few KiB."""
 
+import enum
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import lmdb
@@ -10,18 +12,35 @@ import msgspec
 from avfs_store import codec
 from avfs_store.cache import Cache
 from avfs_store.database import Database
-from avfs_store.errors import Damaged
-from avfs_store.ids import Kind, ObjectId, short
+from avfs_store.errors import Damaged, Error, Purged
+from avfs_store.ids import Kind, ObjectId, Reference, short
 from avfs_store.tables import Table
 
 LOCATION = struct.Struct(">B8sII")
 """Kind, block key, offset in the block, stored length."""
+
+_NO_BLOCK = bytes(8)
 
 # In encoded bytes. Decoded pages take about five times as much.
 _RECORD_CACHE = 8 << 20
 _CHUNK_CACHE = 8 << 20
 
 T = TypeVar("T")
+
+
+class Marker(enum.IntEnum):
+    """Why an object has no bytes. Its location has block 0, and this as the offset. To a writer it is absent."""
+
+    PURGED = 1
+    LOST = 2  # it was damaged, and a repair has made way for a good copy
+
+    def location(self, kind: Kind) -> bytes:
+        return LOCATION.pack(kind, _NO_BLOCK, self, 0)
+
+
+def marker_in(location: bytes) -> int:
+    """A Marker, or 0 for an object that has bytes."""
+    return int.from_bytes(location[9:13], "big") if location[1:9] == _NO_BLOCK else 0
 
 
 class Reader:
@@ -35,6 +54,7 @@ class Reader:
     def load(self, kind: Kind, object_id: ObjectId) -> bytes:
         """The plain bytes, read from disk and verified."""
         handles = self.db.handles
+        marker = 0
         try:
             with self.db.env.begin(buffers=True) as raw:
                 location = raw.get(object_id, db=handles[Table.OBJECTS])
@@ -43,9 +63,32 @@ class Reader:
                     block = raw.get(block_key, db=handles[Table.BLOCKS])
                     if block is not None:
                         return codec.decode(kind, object_id, block[offset : offset + length])
+                    marker = marker_in(bytes(location))
         except (lmdb.Error, struct.error) as error:
             raise Damaged(f"{kind.name.lower()} {short(object_id)} cannot be read: {error}") from None
-        raise Damaged(f"{kind.name.lower()} {short(object_id)} is missing", "run 'avfs check' to see what it affects")
+        raise self._absence(kind, object_id, marker)
+
+    def _absence(self, kind: Kind, object_id: ObjectId, marker: int) -> Error:
+        name = f"{kind.name.lower()} {short(object_id)}"
+        if marker == Marker.PURGED:
+            return Purged(f"{name} has been purged", "'avfs purge' removed these bytes for good")
+        if marker == Marker.LOST:
+            return Damaged(f"{name} was lost to damage", "writing the same bytes again, anywhere, brings it back")
+        return Damaged(f"{name} is missing", "run 'avfs check' to see what it affects")
+
+    def rely_on(self, commit_id: ObjectId) -> None:
+        """Says that the commit's state is being used. Only a writer has to remember that."""
+
+    def pinning(self, references: Sequence[Reference]) -> AbstractContextManager[bool]:
+        """Keep objects from this process's collector. It gives False if one has gone already."""
+        return self.db.pins.holding(references, self._all_present)
+
+    def _all_present(self, references: Sequence[Reference]) -> bool:
+        with self.db.read() as txn:
+            return all(txn.get(Table.OBJECTS, object_id) for _, object_id in references)
+
+    def forget_chunks(self) -> None:
+        self._chunks.clear()
 
     def chunk(self, object_id: ObjectId) -> bytes:
         """A chunk that may be needed again soon, as when a read ends inside it."""

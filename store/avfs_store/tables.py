@@ -8,6 +8,8 @@ class Table(enum.StrEnum):
     OBJECTS = "objects"  # object id -> objects.LOCATION
     BLOCKS = "blocks"  # block number -> stored objects, end to end
     LEASES = "leases"  # holder, lease, number -> the objects that it keeps
+    TOUCHED = "touched"  # number -> the objects that a transaction touched during the running collection
+    PRUNED = "pruned"  # commit id -> when it gave up its hold on its state
     WORKSPACE_NAMES = "workspace_names"  # name -> workspace id
     WORKSPACES = "workspaces"  # workspace id -> workspaces.Workspace
     POINTERS = "pointers"  # workspace id -> workspaces.Pointer

@@ -1,17 +1,18 @@
 """Writing objects, in batches. Callers put children before parents, so whatever is present is complete."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
 import msgspec
 
-from avfs_store import codec, room
+from avfs_store import codec, room, touches
 from avfs_store.database import Txn
-from avfs_store.errors import Error, InvalidArgument
-from avfs_store.ids import Kind, ObjectId, identify
+from avfs_store.errors import Error, InvalidArgument, NotFound, Pruned
+from avfs_store.ids import Kind, ObjectId, Reference, identify, short
 from avfs_store.leases import DAEMON, Lease
-from avfs_store.objects import LOCATION, Reader
+from avfs_store.objects import LOCATION, Reader, marker_in
 from avfs_store.tables import Table, key_number, number_key
 
 # A write transaction holds its pages in memory, and keeps every other writer waiting.
@@ -29,6 +30,9 @@ class Writer(Reader):
         self._lease = Lease(holder)
         self._pending: dict[ObjectId, tuple[Kind, bytes | memoryview]] = {}
         self._pending_bytes = 0
+        self._relied_on: set[ObjectId] = set()
+        self.stateless: set[ObjectId] = set()
+        """The commits that were put without their state."""
 
     def __enter__(self) -> Self:
         return self
@@ -42,6 +46,23 @@ class Writer(Reader):
     def load(self, kind: Kind, object_id: ObjectId) -> bytes:
         pending = self._pending.get(object_id)
         return super().load(kind, object_id) if pending is None else bytes(pending[1])
+
+    def rely_on(self, commit_id: ObjectId) -> None:
+        """Each transaction then fails unless the commit still holds its state."""
+        if commit_id not in self._pending:
+            self._relied_on.add(commit_id)
+
+    def _absence(self, kind: Kind, object_id: ObjectId, marker: int) -> Error:
+        with self.db.read() as txn:
+            return self._broken_reliance(txn) or super()._absence(kind, object_id, marker)
+
+    def _broken_reliance(self, txn: Txn) -> Error | None:
+        for commit_id in self._relied_on:
+            if txn.get(Table.PRUNED, commit_id) is not None:
+                return pruned_error(commit_id)
+            if txn.get(Table.OBJECTS, commit_id) is None:
+                return NotFound(f"commit {short(commit_id)} went when its workspace was deleted")
+        return None
 
     def put(self, kind: Kind, data: bytes | memoryview) -> ObjectId:
         """`data` must not change until it has been written."""
@@ -87,9 +108,27 @@ class Writer(Reader):
             if txn.raw.id() != seen + 1:
                 values = self._absent(txn, values)
             pack(txn, values)
+            self._settle_commits(txn, values)
+            touches.note(txn, self._touched())
             yield txn
         self._pending = {}
         self._pending_bytes = 0
+
+    def _settle_commits(self, txn: Txn, new: dict[ObjectId, bytes]) -> None:
+        """A commit that comes without its state is pruned, unless the store had it. One that comes with it is not."""
+        for object_id, (kind, _) in self._pending.items():
+            if kind != Kind.COMMIT:
+                continue
+            if object_id not in self.stateless:
+                txn.delete(Table.PRUNED, object_id)
+            elif object_id in new:
+                txn.put(Table.PRUNED, object_id, number_key(time.time_ns()))
+        if error := self._broken_reliance(txn):
+            raise error
+
+    def _touched(self) -> Iterator[Reference]:
+        yield from ((kind, object_id) for object_id, (kind, _) in self._pending.items())
+        yield from ((Kind.COMMIT, commit_id) for commit_id in self._relied_on)
 
     def _absent(self, txn: Txn, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
         """The stored form of each pending object that the store lacks."""
@@ -99,8 +138,15 @@ class Writer(Reader):
         return {
             object_id: encoded.get(object_id) or codec.encode(kind, data)
             for object_id, (kind, data) in self._pending.items()
-            if object_id not in present
+            if object_id not in present or marker_in(present[object_id])
         }
+
+
+def pruned_error(commit_id: ObjectId) -> Pruned:
+    return Pruned(
+        f"commit {short(commit_id)} has been pruned, so its files are gone",
+        "'avfs log' marks the pruned commits; a named snapshot is never pruned",
+    )
 
 
 def pack(txn: Txn, values: dict[ObjectId, bytes]) -> None:

@@ -39,6 +39,8 @@ _CODES: dict[type[errors.Error], grpc.StatusCode] = {
     errors.LimitExceeded: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.NoSpace: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.QuotaExceeded: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.Pruned: grpc.StatusCode.FAILED_PRECONDITION,
+    errors.Purged: grpc.StatusCode.FAILED_PRECONDITION,
     errors.Damaged: grpc.StatusCode.DATA_LOSS,
     errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
 }

@@ -1,0 +1,31 @@
+"""The leases of running reads. They are in memory, since the reads and the collector share a process."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from avfs_store.ids import Reference
+
+
+class Pins:
+    def __init__(self) -> None:
+        self.sweeping = threading.Lock()
+        """The collector holds it from its last look at the pins until its deletions are committed."""
+        self._held: dict[object, Sequence[Reference]] = {}
+
+    @contextmanager
+    def holding(
+        self, references: Sequence[Reference], present: Callable[[Sequence[Reference]], bool]
+    ) -> Iterator[bool]:
+        """True if the objects, and so all below them, are there and will stay until the block ends."""
+        key = object()
+        with self.sweeping:
+            if present(references):
+                self._held[key] = references
+        try:
+            yield key in self._held
+        finally:
+            self._held.pop(key, None)
+
+    def held(self) -> list[Reference]:
+        return [reference for references in self._held.copy().values() for reference in references]
