@@ -26,6 +26,7 @@ class Interruptions:
         self._db = db
         self._supervisor = supervisor
         self._watching = threading.Event()
+        self._sweeping: set[WorkspaceId] = set()
 
     def start(self) -> None:
         self._watching.set()
@@ -35,14 +36,15 @@ class Interruptions:
         """Call after opening a call that has a deadline or a holder. With none open, nothing polls."""
         self._watching.set()
 
-    def sweep(self, workspace_id: bytes = b"") -> bool:
-        """Interrupt what is due, in one workspace or all. True if another call may become due."""
-        with self._db.read() as txn:
-            watches = list(calls.PENDING.scan(txn, workspace_id))
-        for key, watch in watches:
+    def sweep(self, workspace_id: WorkspaceId) -> None:
+        """Interrupt what is due in one workspace."""
+        for key, watch in self._watches(workspace_id):
             if reason := _reason(watch):
-                self.interrupt(WorkspaceId(key[:-8]), key_number(key), reason)
-        return any(watch.deadline or watch.pid for _, watch in watches)
+                self.interrupt(workspace_id, key_number(key), reason)
+
+    def _watches(self, prefix: bytes) -> list[tuple[bytes, Watch]]:
+        with self._db.read() as txn:
+            return list(calls.PENDING.scan(txn, prefix))
 
     def interrupt(self, workspace_id: WorkspaceId, number: int, reason: str) -> None:
         # The call may have ended, or the workspace gone, in the meantime.
@@ -56,13 +58,23 @@ class Interruptions:
             self._watching.wait()
             time.sleep(_POLL_SECONDS)
             self._watching.clear()
-            try:
-                if self.sweep():
-                    self._watching.set()
-            except Error as error:
-                log.error("cannot interrupt a call: %s", error.message)
-                time.sleep(_RETRY_SECONDS)
+            watches = self._watches(b"")
+            due = {WorkspaceId(key[:-8]) for key, watch in watches if _reason(watch)}
+            # A thread for each, so that a frozen worker holds up no other workspace.
+            for workspace_id in due - self._sweeping:
+                self._sweeping.add(workspace_id)
+                threading.Thread(target=self._sweep_apart, args=(workspace_id,), name="sweep", daemon=True).start()
+            if due or any(watch.deadline or watch.pid for _, watch in watches):
                 self._watching.set()
+
+    def _sweep_apart(self, workspace_id: WorkspaceId) -> None:
+        try:
+            self.sweep(workspace_id)
+        except Error as error:
+            log.error("cannot interrupt a call: %s", error.message)
+            time.sleep(_RETRY_SECONDS)
+        finally:
+            self._sweeping.discard(workspace_id)
 
 
 def _reason(watch: Watch) -> str:

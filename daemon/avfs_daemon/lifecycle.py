@@ -260,9 +260,10 @@ class Lifecycle:
                 raise InvalidArgument("a mount point makes no sense for a workspace that is not to be mounted")
             return b""
         mountpoints.check_host()
-        path = mountpoints.resolve(placement.at or os.fsencode(os.path.join(self._home.mounts, name)))
-        own = [os.fsencode(folder) for folder in (self._home.store, self._home.run)]
-        if any(is_within(path, folder) for folder in own) or path == os.fsencode(self._home.mounts):
+        default = os.fsencode(os.path.join(self._home.mounts, name))
+        path = mountpoints.resolve(placement.at or default)
+        own = [os.fsencode(folder) for folder in (self._home.store, self._home.run, self._home.mounts)]
+        if placement.at and path != default and any(is_within(path, folder) for folder in own):
             raise FailedPrecondition(f"{quoted(path)} is one of the daemon's own folders", "choose another with --at")
         return path
 

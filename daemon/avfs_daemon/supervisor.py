@@ -32,6 +32,7 @@ R = TypeVar("R")
 
 _UNCONDITIONAL = Request()
 _SHORT_LIFE = 1.0
+_PATIENCE = 3.0
 
 
 @dataclass
@@ -43,7 +44,7 @@ class _Slot:
 
 
 class Supervisor:
-    """It starts and stops workers, and leaves the record of where a workspace should be mounted to its callers."""
+    """It starts and stops workers, and leaves it to its callers to record what they have asked for."""
 
     def __init__(self, reader: Reader, home: Home) -> None:
         self._reader = reader
@@ -93,14 +94,31 @@ class Supervisor:
                 return workspaces.pointer(txn, workspace).state
 
     def worker(self, workspace: Workspace) -> Worker | None:
-        """The workspace's living worker. If it has just died, this waits for the next."""
+        """The workspace's living worker, with its mount in place. If it has just died, this waits for the next."""
         slot = self._slot(workspace)
         worker = slot.worker
-        if worker.has_ended() if worker else workspace.mount_path:
-            with slot.lock:
-                if slot.worker and slot.worker.has_ended():
-                    self._recover(workspace, slot.worker)
+        unsettled = worker.has_ended() or worker.locate() != worker.mount_path if worker else workspace.mount_path
+        if unsettled and slot.lock.acquire(timeout=_PATIENCE):
+            try:
+                self._settle(workspace, slot)
+            finally:
+                slot.lock.release()
         return slot.worker
+
+    def _settle(self, workspace: Workspace, slot: _Slot) -> None:
+        """Catch up with what has happened to a mount from outside."""
+        worker = slot.worker
+        if worker is None:
+            return
+        path = worker.locate()
+        if path is None and not worker.has_ended():
+            # Unmounted lazily. Writes to its path would now miss the workspace, so it must not pass for mounted.
+            worker.stop(save=True)
+        if worker.has_ended():
+            self._recover(workspace, worker)
+        elif path is not None and path != worker.mount_path:
+            worker.mount_path = path
+            self._record(workspace, path)
 
     def mount_error(self, workspace: Workspace) -> str:
         return self._slot(workspace).mount_error
@@ -126,11 +144,12 @@ class Supervisor:
             slot.mount_error = ""
             if slot.worker is None:
                 return
-            path = slot.worker.mount_path
+            located = slot.worker.locate()
+            path = located or slot.worker.mount_path
             if not force:
                 # While it is still mounted, so that a failure to save changes nothing.
                 self.perform(workspace, ReadState())
-                if not mountpoints.unmount(path):
+                if located and not mountpoints.unmount(path):
                     raise FailedPrecondition(
                         f"workspace {workspace.name} is in use",
                         f"leave {quoted(path)} and end what runs there ('fuser -vm' lists it), or use --force",
@@ -139,37 +158,53 @@ class Supervisor:
                 slot.worker.stop(save)
                 slot.worker.close()
                 slot.worker = None
-            mountpoints.detach(path)
+            mountpoints.clear_if_dead(path)
             self._tidy(workspace, path)
 
     def forget(self, workspace: Workspace) -> None:
         self._slots.pop(workspace.id, None)
 
     def resume(self, known: Iterable[Workspace]) -> None:
-        """Find the workers of an earlier daemon, and mount again what has none."""
+        """Find the workers of an earlier daemon, and mount again what has none. A frozen one holds up only itself."""
         for workspace in known:
-            if not workspace.mount_path:
-                continue
+            if workspace.mount_path:
+                thread = threading.Thread(target=self._resume, args=(workspace,), name="resume", daemon=True)
+                thread.start()
+                thread.join(_PATIENCE)
+
+    def _resume(self, workspace: Workspace) -> None:
+        with self._slot(workspace).lock:
             worker = Worker.find(self._sockets, workspace.id, workspace.mount_path)
             if worker is not None:
                 self._adopt(workspace, worker)
-                if not worker.outdated and mountpoints.is_mounted(workspace.mount_path):
-                    continue
+                if not worker.outdated and worker.locate():
+                    return
                 try:
                     self.unmount(workspace, force=True)
                 except Error as error:
                     log.error("cannot replace the worker of %s: %s", workspace.name, error.message)
-                    continue
+                    return
             self.remount(workspace)
 
-    def remount(self, workspace: Workspace) -> None:
+    def remount(self, workspace: Workspace, cleared: bool = False) -> None:
         """Mount it where its record says. If that fails it stays usable through the API, and says why."""
+        path = workspace.mount_path
         try:
-            mountpoints.detach(workspace.mount_path)
-            self.mount(workspace, workspace.mount_path)
+            if not (mountpoints.clear_if_dead(path) or cleared):
+                self._set_strays_aside(path)
+                mountpoints.resolve(path)
+            self.mount(workspace, path)
         except Error as error:
             log.error("cannot mount %s again: %s", workspace.name, error.message)
             self._slot(workspace).mount_error = error.message
+
+    def _set_strays_aside(self, path: bytes) -> None:
+        """What a program wrote to one of the daemon's own mount points while nothing was mounted there."""
+        if os.path.dirname(path) == self._default_mounts and not mountpoints.is_mounted(path):
+            with suppress(OSError):
+                if os.listdir(path):
+                    os.rename(path, aside := b"%s~strays-%d" % (path, time.time_ns()))
+                    log.warning("files that were written while nothing was mounted are in %s", quoted(aside))
 
     def close(self, unmounting: Iterable[Workspace]) -> None:
         """Save and unmount these workspaces, and leave every other worker running."""
@@ -206,14 +241,19 @@ class Supervisor:
         self._slot(workspace).worker = None
         # If it died while reading, no page would be reused until its slot is cleared.
         self._reader.db.env.reader_check()
-        if ended.aborted or mountpoints.is_mounted(ended.mount_path):
+        if path := ended.mount_path if ended.aborted else ended.locate():
             log.warning("the worker of %s has died; mounting it again", workspace.name)
-            self.remount(replace(workspace, mount_path=ended.mount_path))
+            if path != ended.mount_path:
+                self._record(workspace, path)
+            self.remount(replace(workspace, mount_path=path), cleared=ended.aborted)
             return
         log.info("%s was unmounted from outside", workspace.name)
         self._tidy(workspace, ended.mount_path)
+        self._record(workspace, b"")
+
+    def _record(self, workspace: Workspace, path: bytes) -> None:
         with suppress(NotFound), self._reader.db.write() as txn:
-            workspaces.WORKSPACES.put(txn, workspace.id, replace(workspaces.by_id(txn, workspace.id), mount_path=b""))
+            workspaces.WORKSPACES.put(txn, workspace.id, replace(workspaces.by_id(txn, workspace.id), mount_path=path))
 
     def _tidy(self, workspace: Workspace, path: bytes) -> None:
         with suppress(OSError), control.address(self._sockets, workspace.id) as address:

@@ -48,6 +48,7 @@ class Worker:
             connection.close()
             raise
         self.pid = hello.pid
+        self._mount = hello.connection
         self.outdated = hello.protocol != control.PROTOCOL
 
     @staticmethod
@@ -72,6 +73,10 @@ class Worker:
         with suppress(WorkerGone):
             self._send(Stop(save))
             self._receive()
+
+    def locate(self) -> bytes | None:
+        """Where its mount is now, if anywhere."""
+        return mountpoints.locate(self._mount, self.mount_path)
 
     def has_ended(self, wait: bool = False) -> bool:
         poll = select.poll()

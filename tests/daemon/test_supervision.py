@@ -77,6 +77,67 @@ def test_a_workspace_that_is_unmounted_by_hand_is_saved_and_stays_unmounted(shar
     assert (ws.read("a"), mounted(path), shared.client.status().workers) == (b"unsaved", False, ())
 
 
+def test_a_lazy_unmount_from_outside_does_not_pass_for_a_mount(ws):
+    path = ws.path
+    with suppress(OSError), open(path / "held", "wb", buffering=0) as file:
+        file.write(b"kept")
+        subprocess.run(["fusermount3", "-uz", path], check=True, timeout=30)
+        assert ws.info().path is None
+    assert (ws.mount() / "held").read_bytes() == b"kept"
+
+
+def test_a_mount_is_followed_when_a_folder_above_it_is_renamed(client, tmp_path):
+    ws = client.create("ws", at=tmp_path / "old/ws")
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert ws.info().path == tmp_path / "new/ws"
+    (tmp_path / "new").rename(tmp_path / "newer")
+    ws.unmount()
+    assert os.listdir(tmp_path / "newer/ws") == []
+
+
+def test_mounting_again_hides_neither_files_nor_another_daemons_mount(daemon, client, tmp_path):
+    for name in ("taken", "filled"):
+        daemon.client.create(name, at=tmp_path / name)
+    own = daemon.client.create("own").path
+    daemon.stop()
+    client.create("theirs", at=tmp_path / "taken").write("theirs", b"")
+    own.mkdir()
+    for folder in (tmp_path / "filled", own):
+        (folder / "precious").write_text("x")
+    errors = {info.name: info.mount_error for info in daemon.client.list()}
+    assert "not empty" in errors["filled"] and "in the workspace mounted at" in errors["taken"]
+    assert [os.listdir(path) for path in (tmp_path / "taken", tmp_path / "filled", own)] == [
+        ["theirs"],
+        ["precious"],
+        [],
+    ]
+    assert len(list(own.parent.glob("own~strays-*/precious"))) == 1
+
+
+def test_stopping_after_a_crash_of_the_daemon_still_saves_and_unmounts(daemon):
+    path = daemon.client.create("ws").path
+    daemon.stop(signal.SIGKILL)
+    daemon.run("daemon", "stop")
+    assert not mounted(path)
+
+
+def test_a_frozen_worker_holds_up_neither_a_restart_nor_other_workspaces_deadlines(daemon):
+    frozen, other = daemon.client.create("frozen"), daemon.client.create("other")
+    frozen.begin_call("tool", deadline=1)
+    worker = daemon.worker_pid("frozen")
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        daemon.stop(signal.SIGKILL)
+        (other.path / "work").write_text("x")
+        other.status()
+        other.begin_call("tool", deadline=0.5)
+        (other.path / "more").write_text("x")
+        wait_until(lambda: not other.status() or other.timeline()[0].status == "interrupted")
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    assert wait_until(lambda: frozen.timeline()[0].status == "interrupted")
+
+
 def test_deleting_several_is_all_or_nothing(client):
     first, busy = client.create("first"), client.create("busy")
     paths = [first.path, busy.path]
@@ -102,6 +163,7 @@ def test_a_mount_point_must_be_free_and_outside_other_mounts_and_the_store(share
         (ws.path, "in the workspace mounted at"),
         (ws.path / "below", "in the workspace mounted at"),
         (Path(shared.home.store) / "new", "daemon's own"),
+        (Path(shared.home.mounts) / "later/deep", "daemon's own"),
         (Path("/proc/nowhere"), "cannot make the mount point"),
     ]:
         with pytest.raises(avfs.Error, match=cause):

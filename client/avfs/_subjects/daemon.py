@@ -90,7 +90,10 @@ class DaemonMethods(ClientHandle):
         if home:
             launcher.wait_until(lambda: launcher.answers(home) or not launcher.is_running(home))
             if not launcher.is_running(home):
-                return None
+                # Workers outlive a daemon that was killed, and only a daemon can stop them.
+                if not any(Path(home.run).glob("workers/*")):
+                    return None
+                launcher.ensure(home)
             if not self._connection.comes_back():
                 return None
         pid = self._connection.once("Daemon/Stop", pb.StopRequest(), pb.StopResponse).pid

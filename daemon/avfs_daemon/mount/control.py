@@ -32,6 +32,7 @@ class Hello(msgspec.Struct, frozen=True):
 
     pid: int
     protocol: int
+    connection: int  # the FUSE connection's number, which is what identifies a mount
 
 
 class Perform(msgspec.Struct, frozen=True, tag=True):

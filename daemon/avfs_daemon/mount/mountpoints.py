@@ -15,6 +15,7 @@ from avfs_store.paths import is_within
 
 _MNT_FORCE, _MNT_DETACH, _UMOUNT_NOFOLLOW = 1, 2, 8
 _BUSY_WAIT = 0.3
+_ESCAPE = re.compile(rb"\\([0-7]{3})")
 _libc = ctypes.CDLL(None, use_errno=True)
 _WITHOUT = "or use --no-mount: every command also works on a workspace that is not mounted"
 
@@ -22,6 +23,7 @@ _WITHOUT = "or use --no-mount: every command also works on a workspace that is n
 class Mount(NamedTuple):
     path: bytes
     connection: int  # its folder's name in /sys/fs/fuse/connections
+    whole: bool  # not just a folder of the workspace, bound somewhere
 
 
 def mounts() -> list[Mount]:
@@ -29,13 +31,30 @@ def mounts() -> list[Mount]:
     with open("/proc/self/mountinfo", "rb") as file:
         rows = [line.split(b" ") for line in file if b" - fuse.avfs " in line]
     return [
-        Mount(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), row[4]), int(row[2].split(b":")[1]))
+        Mount(_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), row[4]), int(row[2].split(b":")[1]), row[3] == b"/")
         for row in rows
     ]
 
 
 def is_mounted(path: bytes) -> bool:
     return any(mount.path == path for mount in mounts())
+
+
+def locate(connection: int, expected: bytes) -> bytes | None:
+    """Where a mount is now. Renaming a folder above it moves it, and anyone can unmount it."""
+    found = [mount.path for mount in mounts() if mount.connection == connection and mount.whole]
+    return expected if expected in found else next(iter(found), None)
+
+
+def clear_if_dead(path: bytes) -> bool:
+    """Take away a mount whose worker has ended. A living one may be another daemon's."""
+    if is_mounted(path):
+        try:
+            os.statvfs(path)
+        except OSError:
+            detach(path)
+            return True
+    return False
 
 
 def check_host() -> None:

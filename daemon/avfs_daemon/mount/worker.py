@@ -77,6 +77,7 @@ class _Worker:
         self._talking = threading.Lock()
         _thread(self._serve)
         self._cache.probe(start.mount_path)
+        self._connection = os.minor(os.stat(start.mount_path).st_dev)
         self._cache.herald = Herald(adapter.stage, start.mount_path, workspace.opaque)
         if workspace.owner:
             adapter.replies.only_for = workspace.owner[0]
@@ -95,7 +96,7 @@ class _Worker:
 
     def converse(self, connection: socket.socket) -> None:
         with connection, suppress(EOFError, OSError):
-            control.send(connection, Reply.of(Hello(os.getpid(), control.PROTOCOL)))
+            control.send(connection, Reply.of(Hello(os.getpid(), control.PROTOCOL, self._connection)))
             while True:
                 data = control.receive(connection)
                 with self._talking:
