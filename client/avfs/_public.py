@@ -22,6 +22,7 @@ from avfs._errors import (
     Unreachable,
 )
 from avfs._progress import Progress
+from avfs._subjects.bisection import Bisection, BisectStep
 from avfs._subjects.calls import Call, CallStatus, OpenCall
 from avfs._subjects.changes import Change, ChangeKind, Shown
 from avfs._subjects.daemon import CheckReport, DaemonStatus, Problem, Worker
@@ -34,6 +35,8 @@ from avfs._workspace import Workspace
 
 __all__ = [
     "AlreadyExists",
+    "BisectStep",
+    "Bisection",
     "Call",
     "CallStatus",
     "Change",

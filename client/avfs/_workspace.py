@@ -1,5 +1,6 @@
 """A workspace: one class for each subject, put together."""
 
+from avfs._subjects.bisection import BisectMethods
 from avfs._subjects.calls import CallMethods
 from avfs._subjects.changes import ChangeMethods
 from avfs._subjects.exports import ExportMethods
@@ -11,6 +12,7 @@ from avfs._subjects.runs import RunMethods
 
 
 class Workspace(
+    BisectMethods,
     RunMethods,
     CallMethods,
     ChangeMethods,

@@ -73,3 +73,5 @@ class Workspace:
     unmount = twin(Blocking.unmount)
 
     run = twin(Blocking.run)
+
+    bisect = twin(Blocking.bisect)

@@ -25,6 +25,7 @@ _ROWS = (
     ("call end", "calls", "snapshot, and close a tool call"),
     ("run", "runs", "run a command in a sandbox, as one call"),
     ("timeline", "calls", "list tool calls, oldest first"),
+    ("bisect", "experiments", "find the first call after which a command fails"),
     ("check", "health", "verify every object and reference in the store"),
     ("doctor", "health", "examine this machine, and name the cure for what is wrong"),
     ("daemon run", "daemon", "run the daemon in the foreground"),
