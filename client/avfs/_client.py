@@ -3,6 +3,7 @@
 import os
 from typing import Self
 
+from avfs._subjects.audit import StoreAuditMethods
 from avfs._subjects.daemon import DaemonMethods
 from avfs._subjects.workspaces import WorkspacesMethods
 from avfs._transport.connection import Connection
@@ -10,6 +11,7 @@ from avfs._transport.connection import Connection
 
 class Client(
     DaemonMethods,
+    StoreAuditMethods,
     WorkspacesMethods,
 ):
     """A connection to one daemon, from `avfs.connect`. It can be shared between threads."""

@@ -22,6 +22,7 @@ from avfs._errors import (
     Unreachable,
 )
 from avfs._progress import Progress
+from avfs._subjects.audit import Event, QueryResult
 from avfs._subjects.bisection import Bisection, BisectStep
 from avfs._subjects.calls import Call, CallStatus, OpenCall
 from avfs._subjects.changes import Change, ChangeKind, Shown
@@ -49,6 +50,7 @@ __all__ = [
     "Damaged",
     "Entry",
     "Error",
+    "Event",
     "Exported",
     "FailedPrecondition",
     "Finding",
@@ -64,6 +66,7 @@ __all__ = [
     "Progress",
     "Pruned",
     "Purged",
+    "QueryResult",
     "QuotaExceeded",
     "RunResult",
     "Shown",

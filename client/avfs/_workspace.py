@@ -1,5 +1,6 @@
 """A workspace: one class for each subject, put together."""
 
+from avfs._subjects.audit import AuditMethods
 from avfs._subjects.bisection import BisectMethods
 from avfs._subjects.calls import CallMethods
 from avfs._subjects.changes import ChangeMethods
@@ -9,11 +10,14 @@ from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
 from avfs._subjects.mounts import MountMethods
 from avfs._subjects.runs import RunMethods
+from avfs._subjects.traces import TraceMethods
 
 
 class Workspace(
     BisectMethods,
     RunMethods,
+    AuditMethods,
+    TraceMethods,
     CallMethods,
     ChangeMethods,
     ExportMethods,

@@ -10,6 +10,7 @@ from typing import Literal
 from avfs import _wire
 from avfs._errors import InvalidArgument
 from avfs._revisions import Revision
+from avfs._subjects.audit import call_reads
 from avfs._subjects.calls import Call, get_call
 from avfs._subjects.files import Entry, entry_from
 from avfs._subjects.history import Commit, HistoryMethods
@@ -65,6 +66,8 @@ class Shown:
     commit: Commit
     call: Call | None
     changes: tuple[Change, ...]
+    reads: tuple[str, ...] = ()
+    """The files that the call opened for reading in the mount."""
 
 
 def _change_from(message: pb.Change, patch: bytes) -> Change:
@@ -151,7 +154,9 @@ class ChangeMethods(HistoryMethods):
         # By id, so that the changes are this commit's even if the head or a name moves meanwhile.
         old = f"{name}@{call.before}" if call else None
         new = _Live(name) if call and not call.after else f"{name}@{commit.id}"
-        return Shown(commit, call, tuple(self.diff(old, new, paths=paths, exclude=exclude, detail=detail, fold=fold)))
+        paths, exclude = _wire.paths(paths), _wire.texts(exclude)
+        changes = tuple(self.diff(old, new, paths=paths, exclude=exclude, detail=detail, fold=fold))
+        return Shown(commit, call, changes, call_reads(self._connection, name, call.id, paths, exclude) if call else ())
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ FILE_KINDS = {
     "tar.bz2": FileKind("tar"),
     "tar.xz": FileKind("tar"),
     "tar.zst": FileKind("tar"),
+    "sqlite": FileKind("sqlite", snapshots=False),
     "zip": FileKind("zip"),
 }
 """By the name of the format, which is also its suffix."""

@@ -6,7 +6,7 @@ from typing import Self
 from avfs import _doctor
 from avfs._client import Client as Blocking
 from avfs._transport.connection import Connection
-from avfs.aio._threads import converting_twin, on_thread, twin
+from avfs.aio._threads import converting_twin, iterating_twin, on_thread, twin
 from avfs.aio._workspace import wrapped
 
 
@@ -33,6 +33,11 @@ class Client:
     restart_daemon = twin(Blocking.restart_daemon)
     status = twin(Blocking.status)
     stop_daemon = twin(Blocking.stop_daemon)
+
+    events = twin(Blocking.events)
+    follow_events = iterating_twin(Blocking.follow_events)
+    iter_events = iterating_twin(Blocking.iter_events)
+    query = twin(Blocking.query)
 
     create = converting_twin(Blocking.create, wrapped)
     delete = twin(Blocking.delete)

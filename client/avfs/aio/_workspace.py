@@ -52,6 +52,12 @@ class Workspace:
     show = twin(Blocking.show)
     status = twin(Blocking.status)
 
+    events = twin(Blocking.events)
+    follow_events = iterating_twin(Blocking.follow_events)
+    iter_events = iterating_twin(Blocking.iter_events)
+    query = twin(Blocking.query)
+    trace = twin(Blocking.trace)
+
     export = twin(Blocking.export)
 
     cat = twin(Blocking.cat)

@@ -1,5 +1,6 @@
 """Every service that the daemon offers."""
 
+from avfs_daemon.api.audit import Audit
 from avfs_daemon.api.calls import Calls
 from avfs_daemon.api.daemon import Daemon
 from avfs_daemon.api.exports import Exports
@@ -9,6 +10,7 @@ from avfs_daemon.api.service import Service
 from avfs_daemon.api.workspaces import Workspaces
 
 SERVICES: list[type[Service]] = [
+    Audit,
     Calls,
     Daemon,
     Exports,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import avfs
-from avfs.cli import change_views, options
+from avfs.cli import change_views, options, read_views
 from avfs.cli.command import Arguments, arg, command, flag, one_of
 from avfs.cli.escaping import escaped
 from avfs.cli.invocation import Invocation
@@ -81,6 +81,8 @@ def run_show(cli: Invocation, args: Arguments) -> None:
     for label, value in rows.items():
         if value:
             out.line(f"{label + ':':11}{escaped(value)}")
+    if shown.reads:
+        read_views.print_reads(out, shown.reads, target.workspace.info().opaque if _folds(args) else ())
     if shown.changes:
         out.line()
     _print(out, args, shown.changes)

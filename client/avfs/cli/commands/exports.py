@@ -19,7 +19,9 @@ def run_export(cli: Invocation, args: Arguments) -> None:
     """Prints the commit that it wrote. A live state is snapshotted first. A failure leaves nothing behind.
 
     TARGET's suffix chooses the format, and any other name is a folder:
-    .tar, .tar.gz, .tar.bz2, .tar.xz, .tar.zst, .zip: the files"""
+    .tar, .tar.gz, .tar.bz2, .tar.xz, .tar.zst, .zip: the files
+    .bundle: the history, for git clone
+    .sqlite: the audit log"""
     streams = args.to == "-"
     if streams and (args.json or cli.out.is_terminal):
         raise BadUsage("--to - needs standard output for itself: redirect it, and leave out --json")

@@ -1,0 +1,150 @@
+"""avfs.v1.Audit"""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
+from avfs_daemon.api.service import Caller, Service, batches
+from avfs_daemon.audit import queries
+from avfs_daemon.audit.tables import TABLES, View
+from avfs_proto import sql_values
+from avfs_proto.v1 import audit_pb2 as api
+from avfs_store import event_search, events, names, revisions, workspaces
+from avfs_store.errors import InvalidArgument, NotFound, Unavailable
+from avfs_store.events import Logged
+from avfs_store.paths import Selection
+from avfs_store.patterns import Patterns
+from avfs_store.workspaces import Workspace
+
+_POLL_SECONDS = 0.1
+_QUERY_SECONDS, _MAX_QUERY_SECONDS = 30, 600
+_MAX_SQL_BYTES = 256 << 10
+_MAX_NUMBER = (1 << 63) - 1
+
+
+class Audit(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["Audit"]
+
+    @rule(reads="workspace", narrows=True)
+    def events(self, request: api.EventsRequest, caller: Caller) -> Iterator[api.EventsResponse]:
+        if request.call and not request.workspace:
+            raise InvalidArgument("a call's number means nothing without its workspace", "name the workspace")
+        workspace, db = self._saved(request.workspace, caller), self.core.db
+        only, kinds, may_read = workspace.id if workspace else None, set(request.kinds), cache(caller.may_read)
+
+        def wanted(logged: Logged) -> bool:
+            event = logged.event
+            chosen = (not kinds or event.kind in kinds) and request.call in (0, event.call)
+            return chosen and may_read(logged.workspace_id)
+
+        last, exists = self._end_of_log(workspace)
+        position, limit = request.after, min(request.limit, _MAX_NUMBER) if request.HasField("limit") else None
+        if position > last:
+            raise InvalidArgument(f"the log has no event {position}", "was that position from another store?")
+        if workspace and request.call:
+            revisions.find_call(self.core.reader, workspace, request.call)
+            own = event_search.of_call(db, workspace.id, request.call)
+            found = iter(deque((one for one in own if position < one.number <= last and wanted(one)), limit))
+        else:
+            if limit is not None:
+                position = event_search.start_of_newest(db, only, position, last, limit, wanted)
+            found = event_search.between(db, only, position, last)
+        while True:
+            for batch in batches(map(_event, filter(wanted, found))):
+                yield api.EventsResponse(events=batch, position=batch[-1].number)
+            yield api.EventsResponse(position=(position := last))
+            if not (request.follow and exists):
+                return
+            while last == position:
+                if not caller.wait(_POLL_SECONDS):
+                    raise Unavailable("the daemon is stopping")
+                last, exists = self._end_of_log(workspace)
+            may_read.cache_clear()
+            found = event_search.between(db, only, position, last)
+
+    @rule(reads="workspace")
+    def call_reads(self, request: api.CallReadsRequest, caller: Caller) -> Iterator[api.CallReadsResponse]:
+        workspace = self.core.workspace(request.workspace)
+        if not revisions.find_call(self.core.reader, workspace, request.call).ended:
+            self.core.supervisor.live_state(workspace)
+        own = event_search.of_call(self.core.db, workspace.id, request.call)
+        read = {logged.event.path for logged in own if logged.event.kind == "read"}
+        selection, excluded = Selection(request.paths), Patterns(request.exclude)
+        response, size = api.CallReadsResponse(), 0
+        for path in sorted(read):
+            if selection.includes(path) and not (request.exclude and _matches(excluded, path)):
+                response.paths.append(path)
+                if (size := size + len(path) + 8) > 256 << 10:
+                    yield response
+                    response, size = api.CallReadsResponse(), 0
+        yield response
+
+    @rule(reads="workspace", narrows=True)
+    def query(self, request: api.QueryRequest, caller: Caller) -> Iterator[api.QueryResponse]:
+        if not request.sql.strip("; \t\r\n"):
+            raise InvalidArgument("the query is empty", "try 'SELECT * FROM calls'")
+        names.check_length("the query", request.sql, _MAX_SQL_BYTES)
+        seconds = request.timeout.seconds + request.timeout.nanos / 1e9
+        if request.HasField("timeout") and not 0.001 <= seconds <= _MAX_QUERY_SECONDS:
+            raise InvalidArgument("a query's timeout must be between a millisecond and 10 minutes")
+        query = queries.Query(request.sql, sql_values.values(request.parameters), seconds or _QUERY_SECONDS)
+        answer = queries.run(query, self._view(request.workspace, caller), self.core.home.store, lambda: caller.wait(0))
+        yield api.QueryResponse(columns=next(answer))
+        for batch in batches(map(sql_values.row, answer)):
+            yield api.QueryResponse(rows=batch)
+
+    @rule(reads="workspace", narrows=True)
+    def dump_tables(self, request: api.DumpTablesRequest, caller: Caller) -> Iterator[api.DumpTablesResponse]:
+        view = self._view(request.workspace, caller)
+        for table in TABLES:
+            columns = [api.SqlColumn(name=name, type=kind) for name, kind in table.columns]
+            yield api.DumpTablesResponse(table=table.name, columns=columns)
+            for batch in batches(map(sql_values.row, table.rows(view))):
+                yield api.DumpTablesResponse(table=table.name, rows=batch)
+
+    def _saved(self, name: str, caller: Caller) -> Workspace | None:
+        """A worker holds its events until its next save. With no name, this saves all that the caller may read."""
+        named = self.core.workspace(name) if name else None
+        for workspace in [named] if named else filter(caller.may_read, self.core.workspaces()):
+            with suppress(NotFound):  # It was deleted meanwhile.
+                self.core.supervisor.live_state(workspace)
+        return named
+
+    def _end_of_log(self, workspace: Workspace | None) -> tuple[int, bool]:
+        """The last event's number, and whether the workspace still existed then."""
+        with self.core.db.read() as txn:
+            return events.last_number(txn), not workspace or workspaces.WORKSPACES.get(txn, workspace.id) is not None
+
+    def _view(self, name: str, caller: Caller) -> View:
+        named = self._saved(name, caller)
+        chosen = [named] if named else [each for each in self.core.workspaces() if caller.may_read(each)]
+        with self.core.db.read() as txn:
+            living = [(each, pointer) for each in chosen if (pointer := workspaces.POINTERS.get(txn, each.id))]
+            last = events.last_number(txn)
+        return View(self.core.reader, living, last, named.id if named else None, cache(caller.may_read))
+
+
+def _matches(patterns: Patterns, path: bytes) -> bool:
+    folders = (path[:index] for index, byte in enumerate(path) if byte == ord("/"))
+    return any(patterns.verdict(folder, True) for folder in folders) or bool(patterns.verdict(path, False))
+
+
+def _event(logged: Logged) -> api.Event:
+    event = logged.event
+    return api.Event(
+        number=logged.number,
+        time=messages.timestamp(event.time),
+        workspace=logged.workspace,
+        workspace_id=logged.workspace_id.hex(),
+        kind=event.kind,
+        call=event.call,
+        path=event.path,
+        target=event.target,
+        pid=event.pid,
+        process=event.process,
+        commit=event.commit.hex(),
+        detail=event.detail,
+    )
