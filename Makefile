@@ -4,29 +4,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-export PYTHON VENV
+PREFIX ?= /usr/local
+export PYTHON VENV PREFIX DESTDIR EXTRAS
 
-.PHONY: help start test lint proto lock bench install install-dev
+.PHONY: help start test lint proto lock bench soak venv venv-dev install install-program uninstall
 .NOTPARALLEL:
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
-start: install ## start the daemon, show a tour, and leave a mount and the avfs command
+start: venv ## start the daemon, show a tour, and leave a mount and the avfs command
 	@scripts/tour
 
 test: lint ## lint, then run the tests; ARGS go to pytest
 	@scripts/install-system-packages tests
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
 
-lint: install-dev ## check style, types, import rules and generated code
+lint: venv-dev ## check style, types, import rules and generated code
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/generate_protos.py --check
 
-proto: install-dev ## generate the code for the .proto files
+proto: venv-dev ## generate the code for the .proto files
 	$(BIN)/python scripts/generate_protos.py
 
 # No header, because it would record this machine's settings. Pins that still fit are kept.
@@ -34,18 +35,32 @@ lock: $(BIN)/uv ## bring requirements.lock in line with pyproject.toml; ARGS=--u
 	$(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet \
 		--output-file requirements.lock $(ARGS)
 
-bench: install ## measure avfs beside its peers; ARGS=--help lists the groups
+bench: venv ## measure avfs beside its peers; ARGS=--help lists the groups
 	@scripts/install-system-packages bench
 	$(BIN)/python -m bench $(ARGS)
 
-install: ## install avfs into the virtual environment
+soak: venv-dev ## run the long tests, for about 20 minutes; ARGS=--help lists the parts
+	@scripts/install-system-packages soak
+	$(BIN)/python -m soak $(ARGS)
+
+install: install-program ## install the command and the systemd units under DESTDIR and PREFIX (/usr/local)
+	@scripts/install units
+
+install-program:
+	@scripts/install-system-packages run
+	@scripts/install program
+
+uninstall: ## remove what `install` put there; stores and configs stay
+	@scripts/install remove
+
+venv: ## install avfs into the checkout's virtual environment
 	@scripts/install-system-packages run
 	@scripts/install-python-packages run
 
-install-dev: install ## also install the tools for development
+venv-dev: venv ## also install the tools for development
 	@scripts/install-python-packages dev
 
-# Not by way of `install`, which fails while the lock and pyproject.toml disagree.
+# Not by way of `venv`, which fails while the lock and pyproject.toml disagree.
 $(BIN)/uv:
 	@scripts/install-system-packages run
 	@scripts/install-python-packages dev

@@ -10,8 +10,13 @@ import resource
 import signal
 import sys
 import time
+from contextlib import suppress
+from typing import NoReturn
+
+import msgspec
 
 from avfs_daemon import config, logs
+from avfs_daemon.notify import Notifier
 from avfs_proto.home import Home
 from avfs_store.errors import Error, FailedPrecondition
 
@@ -19,34 +24,48 @@ log = logging.getLogger("avfs_daemon")
 
 _ALREADY_RUNNING = 3
 _INHERITED_LOCK = "AVFS_INHERITED_LOCK"
+_EARLIER_CONFIG = "AVFS_EARLIER_CONFIG"
+_FORCED_CONFIG = "AVFS_FORCED_CONFIG"
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
 def main() -> int:
-    logs.start()
+    logs.start(logs.Settings())
     # Before any thread starts, so that all of them leave these signals to sigwait.
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-    home = Home()
+    home, notifier = Home(), Notifier()
+    earlier, forced = os.environ.pop(_EARLIER_CONFIG, ""), os.environ.pop(_FORCED_CONFIG, "")
+    lock = None
     try:
         lock = _take_lock(home)
         if lock is None:
             print(f"avfs: a daemon is already running for {home.store}", file=sys.stderr)
             return _ALREADY_RUNNING
-        restart = _serve(home)
+        settings = msgspec.json.decode(forced, type=config.Config) if forced else config.load(home.config)
+        if _serve(home, settings, notifier):
+            _start_afresh(lock, notifier.environment | {_EARLIER_CONFIG: msgspec.json.encode(settings).decode()})
     except Error as error:
+        # Some mistakes show only in use, such as a port that is taken.
+        if earlier and lock is not None:
+            log.error("going back to the earlier settings: %s (%s)", error.message, error.hint)
+            _start_afresh(lock, notifier.environment | {_FORCED_CONFIG: earlier})
         print(f"avfs: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""), file=sys.stderr)
         return 1
     except OSError as error:
         print(f"avfs: the daemon cannot start: {error}\nhint: set AVFS_HOME to a folder of your own", file=sys.stderr)
         return 1
-    if restart:
-        os.set_inheritable(lock, True)
-        os.closerange(3, lock)
-        os.closerange(lock + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-        os.execve(
-            sys.executable, [sys.executable, "-P", "-m", "avfs_daemon"], os.environ | {_INHERITED_LOCK: str(lock)}
-        )
     return 0
+
+
+def _start_afresh(lock: int, variables: dict[str, str]) -> NoReturn:
+    os.set_inheritable(lock, True)
+    # Marked and not closed, because threads that still run would fail on a descriptor that is gone.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != lock:
+            with suppress(OSError):
+                os.set_inheritable(descriptor, False)
+    environment = os.environ | variables | {_INHERITED_LOCK: str(lock)}
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "avfs_daemon"], environment)
 
 
 def _take_lock(home: Home) -> int | None:
@@ -73,11 +92,11 @@ def _take_lock(home: Home) -> int | None:
     return None
 
 
-def _serve(home: Home) -> bool:
+def _serve(home: Home, settings: config.Config, notifier: Notifier) -> bool:
     """Until a signal comes. True if it asks for a restart."""
     # Imported late, so that a daemon that is not needed ends quickly.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-    from avfs_daemon.api.server import Server
+    from avfs_daemon import running
     from avfs_daemon.core import Core
 
     if home.folder:
@@ -85,27 +104,8 @@ def _serve(home: Home) -> bool:
     os.chdir(os.sep)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
-    core = Core(home)
-    core.start()
-    server = Server(core)
-    log.info("serving %s on %s", home.store, home.socket)
-    restart = _wait(home)
-    log.info("restarting" if restart else "stopping")
-    server.stop()
-    core.close(unmount=not restart)
-    return restart
-
-
-def _wait(home: Home) -> bool:
-    """True for a restart, which is refused while the config would keep the next daemon from starting."""
-    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
-        try:
-            config.load(home.config)
-        except Error as error:
-            log.error("not restarting: %s (%s)", error.message, error.hint)
-        else:
-            return True
-    return False
+    logs.start(logs.Settings(settings.log.level, settings.log.format, settings.log.max_size, home.log))
+    return running.serve(Core(home, settings), notifier, _SIGNALS)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,16 @@ class Log:
 class Metrics:
     listen: str = ""
 
+    def __post_init__(self) -> None:
+        if self.listen:
+            self.address()
+
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        if "/" in host or not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
+            raise BadSetting("listen", "is not HOST:PORT", 'write it like "127.0.0.1:9469"')
+        return host.strip("[]") or "127.0.0.1", int(port)
+
 
 @dataclass(frozen=True)
 class Mounts:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from avfs_daemon import config
+from avfs_daemon.expiry import Expiry
+from avfs_daemon.idling import Idling
 from avfs_daemon.interruptions import Interruptions
 from avfs_daemon.lifecycle import Lifecycle
 from avfs_daemon.supervisor import Supervisor
@@ -25,9 +27,9 @@ class Revision(NamedTuple):
 
 
 class Core:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, settings: config.Config | None = None) -> None:
         self.home = home
-        self.config = config.load(home.config)
+        self.config = settings or config.load(home.config)
         self.db = Database(Path(home.store))
         self.reader = Reader(self.db)
         self.supervisor = Supervisor(self.reader, home)
@@ -39,6 +41,8 @@ class Core:
             leases.drop_all(txn, leases.DAEMON)
         self.supervisor.resume(self.workspaces())
         self.interruptions.start()
+        Expiry(self.db, self.lifecycle).start()
+        Idling(self.db, self.supervisor, self.lifecycle, self.config.mounts.idle_timeout).start()
 
     def close(self, *, unmount: bool) -> None:
         self.supervisor.close(self.workspaces() if unmount else [])
@@ -51,8 +55,11 @@ class Core:
             return workspaces.every(txn)
 
     def workspace(self, name: str) -> Workspace:
+        """For a request that names it, which counts as use."""
         with self.db.read() as txn:
-            return workspaces.named(txn, name)
+            workspace = workspaces.named(txn, name)
+        self.supervisor.note_use(workspace)
+        return workspace
 
     def pointer(self, workspace: Workspace) -> Pointer:
         with self.db.read() as txn:

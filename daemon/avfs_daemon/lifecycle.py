@@ -48,6 +48,7 @@ class Lifecycle:
         self._home = home
         self._claimed: set[bytes] = set()
         self._claims = threading.Condition()
+        self.expiry_changed = threading.Event()
 
     def made_earlier(self, request: Request) -> list[Workspace] | None:
         """The workspaces that this request made, if it is a retry."""
@@ -135,6 +136,8 @@ class Lifecycle:
                 with self._removing(new) as txn:
                     requests.forget(txn, request)
                 raise
+        if any(workspace.expires for workspace in new):
+            self.expiry_changed.set()
         return new
 
     def mount(self, workspace: Workspace, at: bytes, request: Request) -> None:
@@ -176,16 +179,32 @@ class Lifecycle:
             with self._db.write() as txn:
                 workspace = workspaces.by_id(txn, workspace.id)
                 if workspace.mount_path:
-                    workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, mount_path=b""))
+                    workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, mount_path=b"", idle=False))
                     _log(txn, workspace, "unmount", path=workspace.mount_path)
                 requests.record(txn, request, workspace.mount_path)
             return workspace.mount_path
+
+    def rest(self, workspace: Workspace) -> bool:
+        """Unmount it, but keep its mount point on record for the next `mount`. False if it is in use."""
+        with self._supervisor.holding(workspace):
+            try:
+                self._supervisor.unmount(workspace)
+            except FailedPrecondition:
+                return False
+            with self._db.write() as txn:
+                workspace = workspaces.by_id(txn, workspace.id)
+                workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, idle=True))
+                _log(txn, workspace, "unmount", path=workspace.mount_path, detail="idle")
+            # Nobody asked for this, so an empty folder in its place would take writes meant for the workspace.
+            with suppress(OSError):
+                os.rmdir(workspace.mount_path)
+        return True
 
     def deleted_earlier(self, request: Request) -> list[str] | None:
         earlier = self._earlier(request)
         return None if earlier is None else msgspec.msgpack.decode(earlier, type=list[str])
 
-    def delete(self, doomed: Sequence[Workspace], force: bool, request: Request) -> list[str]:
+    def delete(self, doomed: Sequence[Workspace], force: bool, request: Request, reason: str = "") -> list[str]:
         deleted = [workspace.name for workspace in doomed]
         with self._supervisor.holding(*doomed):
             if (earlier := self.deleted_earlier(request)) is not None:
@@ -201,21 +220,21 @@ class Lifecycle:
                     self._supervisor.unmount(workspace, force=force, save=not force)
                     if not force:
                         self._check_snapshotted(workspace)
-                with self._removing(doomed) as txn:
+                with self._removing(doomed, reason) as txn:
                     requests.record(txn, request, deleted)
             except BaseException:
                 for workspace in doomed:
-                    if workspace.mount_path and self._supervisor.worker(workspace) is None:
+                    if workspace.mount_path and not workspace.idle and self._supervisor.worker(workspace) is None:
                         self._supervisor.remount(workspace)
                 raise
         return deleted
 
     @contextmanager
-    def _removing(self, doomed: Sequence[Workspace]) -> Iterator[Txn]:
+    def _removing(self, doomed: Sequence[Workspace], reason: str = "") -> Iterator[Txn]:
         with self._db.write() as txn:
             for workspace in doomed:
                 workspaces.remove(txn, workspace)
-                _log(txn, workspace, "delete-workspace")
+                _log(txn, workspace, "delete-workspace", detail=reason)
             yield txn
         for workspace in doomed:
             self._supervisor.forget(workspace)
@@ -273,7 +292,7 @@ def _mounted_at(workspace: Workspace, path: bytes) -> Workspace:
     if path and path not in known:
         # In a long line of forks, the first paths and the latest are the likeliest to be in files.
         known = (*known[: _KNOWN_PATHS // 2], *known[_KNOWN_PATHS // 2 :][1 - _KNOWN_PATHS // 2 :], path)
-    return replace(workspace, mount_path=path, known_paths=known)
+    return replace(workspace, mount_path=path, idle=False, known_paths=known)
 
 
 def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId:
@@ -289,6 +308,8 @@ def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId
     return names.NAMES.update(writer, pointer.names, later)[0]
 
 
-def _log(txn: Txn, workspace: Workspace, kind: str, commit: ObjectId = NOTHING, path: bytes = b"") -> None:
-    detail = workspace.forked_from if kind == "fork" else ""
+def _log(
+    txn: Txn, workspace: Workspace, kind: str, commit: ObjectId = NOTHING, path: bytes = b"", detail: str = ""
+) -> None:
+    detail = workspace.forked_from if kind == "fork" else detail
     events.append(txn, workspace, [Event(time.time_ns(), kind, path=path, commit=commit, detail=detail)])

@@ -15,6 +15,12 @@ def pid_namespace() -> int:
     return os.stat("/proc/self/ns/pid").st_ino
 
 
+def anonymous_memory(pid: int) -> int:
+    """In bytes. Resident memory would count the pages of the store, which every process maps."""
+    _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+
+
 def start_time(pid: int) -> int | None:
     """In clock ticks since boot. None if the process has ended, even if nobody has collected it yet."""
     try:

@@ -41,6 +41,7 @@ class _Slot:
     worker: Worker | None = None
     mount_error: str = ""
     short_lives: int = 0
+    last_used: float = field(default_factory=time.monotonic)
 
 
 class Supervisor:
@@ -54,6 +55,7 @@ class Supervisor:
         self._slots: dict[WorkspaceId, _Slot] = {}
         self._fork_server = ForkServer()
         self._closed = False
+        self.deaths = 0
 
     def _slot(self, workspace: Workspace) -> _Slot:
         return self._slots.get(workspace.id) or self._slots.setdefault(workspace.id, _Slot())
@@ -120,6 +122,22 @@ class Supervisor:
             worker.mount_path = path
             self._record(workspace, path)
 
+    def worker_pid(self, workspace: Workspace) -> int | None:
+        """As things stand. Unlike `worker`, it never waits."""
+        slot = self._slots.get(workspace.id)
+        return worker.pid if slot and (worker := slot.worker) else None
+
+    def note_use(self, workspace: Workspace) -> None:
+        self._slot(workspace).last_used = time.monotonic()
+
+    def idle_seconds(self, workspace: Workspace) -> float:
+        """Since it was last used, through its mount or the API. 0 if it has no worker."""
+        slot = self._slot(workspace)
+        with slot.lock, suppress(WorkerGone):
+            if slot.worker is not None and not self._closed:
+                return min(slot.worker.idle_seconds(), time.monotonic() - slot.last_used)
+        return 0
+
     def mount_error(self, workspace: Workspace) -> str:
         return self._slot(workspace).mount_error
 
@@ -167,7 +185,7 @@ class Supervisor:
     def resume(self, known: Iterable[Workspace]) -> None:
         """Find the workers of an earlier daemon, and mount again what has none. A frozen one holds up only itself."""
         for workspace in known:
-            if workspace.mount_path:
+            if workspace.mount_path and not workspace.idle:
                 thread = threading.Thread(target=self._resume, args=(workspace,), name="resume", daemon=True)
                 thread.start()
                 thread.join(_PATIENCE)
@@ -195,7 +213,7 @@ class Supervisor:
                 mountpoints.resolve(path)
             self.mount(workspace, path)
         except Error as error:
-            log.error("cannot mount %s again: %s", workspace.name, error.message)
+            log.error("cannot mount %s again: %s", workspace.name, error.message, extra=_about(workspace))
             self._slot(workspace).mount_error = error.message
 
     def _set_strays_aside(self, path: bytes) -> None:
@@ -227,7 +245,7 @@ class Supervisor:
 
     def _watch(self, workspace: Workspace, slot: _Slot, worker: Worker) -> None:
         began = time.monotonic()
-        worker.has_ended(wait=True)
+        worker.wait_for_end()
         if slot.worker is not worker:
             return
         slot.short_lives = slot.short_lives + 1 if time.monotonic() - began < _SHORT_LIFE else 0
@@ -242,12 +260,13 @@ class Supervisor:
         # If it died while reading, no page would be reused until its slot is cleared.
         self._reader.db.env.reader_check()
         if path := ended.mount_path if ended.aborted else ended.locate():
-            log.warning("the worker of %s has died; mounting it again", workspace.name)
+            self.deaths += 1
+            log.warning("the worker of %s has died; mounting it again", workspace.name, extra=_about(workspace))
             if path != ended.mount_path:
                 self._record(workspace, path)
             self.remount(replace(workspace, mount_path=path), cleared=ended.aborted)
             return
-        log.info("%s was unmounted from outside", workspace.name)
+        log.info("%s was unmounted from outside", workspace.name, extra=_about(workspace))
         self._tidy(workspace, ended.mount_path)
         self._record(workspace, b"")
 
@@ -262,3 +281,7 @@ class Supervisor:
         if os.path.dirname(path) == self._default_mounts:
             with suppress(OSError):
                 os.rmdir(path)
+
+
+def _about(workspace: Workspace) -> dict[str, str]:
+    return {"workspace": workspace.name}

@@ -14,7 +14,7 @@ import msgspec
 
 from avfs_daemon import processes
 from avfs_daemon.mount import control, mountpoints
-from avfs_daemon.mount.control import Hello, Perform, Reply, Start, Stop
+from avfs_daemon.mount.control import AskIdle, Hello, Perform, Reply, Start, Stop
 from avfs_daemon.workspace.step import Operation
 from avfs_store.errors import FailedPrecondition
 from avfs_store.ids import WorkspaceId
@@ -23,6 +23,7 @@ from avfs_store.requests import Request
 R = TypeVar("R")
 
 _REPLIES = msgspec.msgpack.Decoder(Reply)
+_STUCK_MILLISECONDS = 2000
 _ONE_SECOND = struct.pack("ll", 1, 0)
 
 
@@ -68,6 +69,10 @@ class Worker:
         self._send(Perform(type(operation).__name__, msgspec.Raw(msgspec.msgpack.encode(operation)), request))
         return operation.decode_result(self._receive())
 
+    def idle_seconds(self) -> float:
+        self._send(AskIdle())
+        return msgspec.msgpack.decode(self._receive(), type=float)
+
     def stop(self, save: bool) -> None:
         """Returns once the process has ended. If it cannot save, it stays, and this raises why."""
         with suppress(WorkerGone):
@@ -78,20 +83,26 @@ class Worker:
         """Where its mount is now, if anywhere."""
         return mountpoints.locate(self._mount, self.mount_path)
 
-    def has_ended(self, wait: bool = False) -> bool:
+    def wait_for_end(self) -> None:
+        # One that was killed while it waited for its own mount keeps its socket open, until the mount is aborted.
+        while not self.has_ended(_STUCK_MILLISECONDS):
+            if processes.start_time(self.pid) is None and not self.has_ended(_STUCK_MILLISECONDS):
+                self._release_if_stuck()
+
+    def has_ended(self, milliseconds: int = 0) -> bool:
         poll = select.poll()
         try:
             poll.register(self._connection, select.POLLRDHUP)
         except ValueError:
             return True
-        return bool(poll.poll(None if wait else 0))
+        return bool(poll.poll(milliseconds))
 
     def close(self) -> None:
         with suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
         self._connection.close()
 
-    def _send(self, message: Perform | Stop) -> None:
+    def _send(self, message: Perform | Stop | AskIdle) -> None:
         try:
             control.send(self._connection, message)
         except OSError:

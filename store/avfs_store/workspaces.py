@@ -31,6 +31,7 @@ class Workspace(msgspec.Struct, frozen=True):
     quota: int = 0  # for the bytes of its live files; 0 for none
     expires: int = 0  # when it is to be deleted; 0 for never
     audit: bool = True  # whether what programs do in its mount is logged
+    idle: bool = False  # unmounted for lack of use, until a client asks for its path
 
 
 class Pointer(msgspec.Struct, frozen=True):

@@ -11,7 +11,7 @@ from tests.programs import ROOT
 def make_start(daemon, home):
     # Other tests are running from this environment, so nothing may be installed into it now.
     return sh(
-        f"make --assume-old=install start VENV={shlex.quote(sys.prefix)}",
+        f"make --assume-old=venv start VENV={shlex.quote(sys.prefix)}",
         ROOT,
         env={"AVFS_HOME": str(daemon.folder), "HOME": str(home), "PATH": "/usr/bin:/bin", "MAKEFLAGS": ""},
     )

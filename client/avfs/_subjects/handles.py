@@ -1,11 +1,12 @@
 """What the subjects of `Client` and of `Workspace` stand on."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from avfs import _revisions, _wire
+from avfs import _mount_table, _revisions, _wire
 from avfs._errors import FailedPrecondition, InvalidArgument
 from avfs._revisions import Revision
 from avfs._transport.connection import Connection
@@ -35,6 +36,8 @@ class WorkspaceInfo:
     fork_point: str | None
     mount_error: str | None
     """Why it is not mounted although it should be."""
+    idle: bool
+    """Whether it was unmounted for lack of use. `Workspace.path` mounts it again."""
     owner: str | None
     """`UID:GID` of the user whom its mount is given to."""
     quota: int | None
@@ -60,6 +63,7 @@ def info_from(message: pb.Workspace) -> WorkspaceInfo:
         known_paths=tuple(message.known_paths),
         forked_from=message.forked_from or None,
         fork_point=message.fork_point or None,
+        idle=message.idle,
         mount_error=message.mount_error or None,
         owner=message.owner or None,
         quota=message.quota or None,
@@ -96,8 +100,10 @@ class WorkspaceHandle:
 
     @property
     def path(self) -> Path:
-        """Where it is mounted. This is remembered; `info()` learns of another client's unmount."""
-        return self._mount_point(self._known if self._known.path else self.info())
+        """Where it is mounted. If it was unmounted for being idle, this mounts it again."""
+        if self._known.path and os.path.ismount(self._known.path):
+            return self._known.path
+        return self._mount_point(self.info())
 
     @property
     def head(self) -> str:
@@ -114,10 +120,32 @@ class WorkspaceHandle:
         return f"<avfs.Workspace {self.name}>"
 
     def _mount_point(self, info: WorkspaceInfo) -> Path:
+        # A worker that has just died is away from the table for a moment.
+        for _ in range(3):
+            if info.idle:
+                request = pb.MountRequest(workspace=self.name)
+                answer = self._connection.unary("Workspaces/Mount", request, pb.MountResponse, repeatable=True)
+                info = self._known = info_from(answer.workspace)
+            if info.path is None or self._can_see(info.path):
+                break
+            info = self.info()
+        else:
+            raise FailedPrecondition(
+                f"{self.name} is mounted at {info.path}, but in the daemon's mount namespace, where you cannot see it",
+                "if the daemon was started in a sandbox, run 'avfs daemon stop' and start it outside (in a systemd "
+                "unit, drop PrivateTmp=, ProtectSystem= and the like); if you are in one, bind that path into it",
+            )
         if info.path is None:
             reason = f": {info.mount_error}" if info.mount_error else ""
             raise FailedPrecondition(f"{self.name} is not mounted{reason}", f"run 'avfs mount {self.name}'")
         return info.path
+
+    def _can_see(self, path: Path) -> bool:
+        """Taken on trust for a daemon that is reached by TCP, whose paths are those of its own host."""
+        if not os.path.isabs(self._connection.address):
+            return True
+        mount = _mount_table.mount_holding(str(path))
+        return mount is not None and mount.workspace == self.name
 
     def _revision(self, revision: Revision | None) -> str:
         return _revisions.full(self.name, revision)

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -53,10 +53,10 @@ _HANDLERS: dict[tuple[bool, bool], Callable[..., Any]] = {
 
 
 class Server:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, interceptors: Sequence[grpc.ServerInterceptor] = ()) -> None:
         self._socket = core.home.socket
         self._stopping = threading.Event()
-        self._server = grpc.server(ThreadPoolExecutor(_THREADS, thread_name_prefix="api"))
+        self._server = grpc.server(ThreadPoolExecutor(_THREADS, thread_name_prefix="api"), interceptors=[*interceptors])
         self._health = health.HealthServicer()
         for kind in SERVICES:
             service = kind(core)

@@ -144,6 +144,7 @@ def describe(core: Core, workspace: Workspace) -> api.Workspace:
         calls=pointer.calls,
         opaque=workspace.opaque,
         head_time=messages.timestamp(commits.load(core.reader, pointer.head).time),
+        idle=workspace.idle and not worker,
         mount_error=core.supervisor.mount_error(workspace),
         owner="{}:{}".format(*workspace.owner) if workspace.owner else "",
         quota=workspace.quota,

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Coroutine, Sequence
 from stat import S_IFLNK, S_IFREG
+from time import monotonic
 from typing import Any
 
 import pyfuse3
@@ -33,7 +34,12 @@ _Handler = Callable[..., Coroutine[Any, Any, Any]]
 def _handler(method: Callable[..., Any]) -> _Handler:
     """Runs `method` under the tree's lock. Any exception but FUSEError would end the request loop."""
 
+    # `df` and monitoring ask every mount for these, and would keep all of them from being idle.
+    is_use = method.__name__ not in ("statfs", "getattr")
+
     async def handle(self: "Adapter", *arguments: Any) -> Any:
+        if is_use:
+            self.last_used = monotonic()
         try:
             with self.lock:
                 return method(self, *arguments)
@@ -92,6 +98,7 @@ class Adapter(pyfuse3.Operations):
         self._stat, self._entry = self.replies.attributes, self.replies.entry
         self.stage = Stage(self._fs, self.replies)
         self.absent_lookups = 0
+        self.last_used = monotonic()
         self._trail = owner.tree.trail if owner.workspace.audit else None
         self._unwritten: dict[int, Actor] = {}  # who opened each handle whose first write is still to be logged
         self._opened: Any = FileInfo(keep_cache=True)

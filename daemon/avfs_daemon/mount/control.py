@@ -11,7 +11,7 @@ from avfs_store import errors
 from avfs_store.ids import WorkspaceId
 from avfs_store.requests import Request
 
-PROTOCOL = 1
+PROTOCOL = 2
 """Raise it when an operation changes. A restarted daemon then replaces the workers that it finds.
 
 Hello, Stop and Reply must stay as they are, so that it can.
@@ -39,6 +39,10 @@ class Perform(msgspec.Struct, frozen=True, tag=True):
     operation: str  # the name of its class
     fields: msgspec.Raw
     request: Request
+
+
+class AskIdle(msgspec.Struct, frozen=True, tag=True):
+    """The reply is the seconds since a program last used the mount."""
 
 
 class Stop(msgspec.Struct, frozen=True, tag=True):

@@ -30,10 +30,7 @@ def mounts() -> list[Mount]:
     """Every avfs mount, whether its worker lives or not. Finding them touches none."""
     with open("/proc/self/mountinfo", "rb") as file:
         rows = [line.split(b" ") for line in file if b" - fuse.avfs " in line]
-    return [
-        Mount(_ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), row[4]), int(row[2].split(b":")[1]), row[3] == b"/")
-        for row in rows
-    ]
+    return [Mount(_unescaped(row[4]), int(row[2].split(b":")[1]), row[3] == b"/") for row in rows]
 
 
 def is_mounted(path: bytes) -> bool:
@@ -55,6 +52,29 @@ def clear_if_dead(path: bytes) -> bool:
             detach(path)
             return True
     return False
+
+
+def is_bound_elsewhere(path: bytes) -> bool:
+    """Whether a container or a bind mount holds the mount too. Unmounting would succeed, and break that one."""
+    with open("/proc/self/mountinfo", "rb") as file:
+        rows = [line.split(b" ") for line in file if b" - fuse.avfs " in line]
+    ours = next((row for row in rows if _unescaped(row[4]) == path), None)
+    seen = set()
+    for pid in filter(str.isdecimal, os.listdir("/proc")) if ours else ():
+        with suppress(OSError), open(f"/proc/{pid}/mountinfo", "rb") as file:
+            # The first row's id tells namespaces apart, also those of other users.
+            if (first := file.readline()) in seen:
+                continue
+            seen.add(first)
+            for row in (line.split(b" ") for line in (first, *file) if b" - fuse.avfs " in line):
+                # A copy that came by propagation goes with ours, or makes ours busy.
+                if ours and row[2] == ours[2] and row[0] != ours[0] and (row[4] != ours[4] or row[6] == b"-"):
+                    return True
+    return False
+
+
+def _unescaped(field: bytes) -> bytes:
+    return _ESCAPE.sub(lambda match: bytes([int(match[1], 8)]), field)
 
 
 def check_host() -> None:

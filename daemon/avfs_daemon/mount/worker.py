@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,9 +18,10 @@ from typing import Any, NoReturn
 import msgspec
 import pyfuse3
 
+from avfs_daemon import logs
 from avfs_daemon.mount import control, loop
 from avfs_daemon.mount.adapter import Adapter, XattrAdapter
-from avfs_daemon.mount.control import Hello, Perform, Reply, Start, Stop
+from avfs_daemon.mount.control import AskIdle, Hello, Perform, Reply, Start, Stop
 from avfs_daemon.mount.herald import Herald
 from avfs_daemon.mount.kernel_cache import MountCache
 from avfs_daemon.workspace import operations
@@ -40,7 +42,7 @@ for _module in pkgutil.iter_modules(operations.__path__):
 _OPERATIONS: dict[str, msgspec.msgpack.Decoder[Operation[Any]]] = {
     kind.__name__: msgspec.msgpack.Decoder(kind) for kind in Operation.__subclasses__()
 }
-_MESSAGES: msgspec.msgpack.Decoder[Perform | Stop] = msgspec.msgpack.Decoder(Perform | Stop)
+_MESSAGES: msgspec.msgpack.Decoder[Perform | Stop | AskIdle] = msgspec.msgpack.Decoder(Perform | Stop | AskIdle)
 
 
 def run(start: Start, connection: socket.socket) -> NoReturn:
@@ -67,9 +69,10 @@ class _Worker:
         reader = Reader(Database(Path(os.fsdecode(start.store))))
         with reader.db.read() as txn:
             workspace = workspaces.by_id(txn, start.workspace_id)
+        logs.context["workspace"] = workspace.name
         self._owner = Owner(reader, workspace)
         self._listener = _listen(start)
-        adapter = (XattrAdapter if workspace.xattrs else Adapter)(self._owner)
+        adapter = self._adapter = (XattrAdapter if workspace.xattrs else Adapter)(self._owner)
         # Until the probe is done, a mount that is meant for another user is this process's own.
         adapter.replies.only_for = os.getuid() if workspace.owner else None
         _mount(adapter, start.mount_path, workspace)
@@ -105,6 +108,8 @@ class _Worker:
     def _answer(self, data: bytes) -> Reply:
         try:
             message = _MESSAGES.decode(data)
+            if isinstance(message, AskIdle):
+                return Reply.of(time.monotonic() - self._adapter.last_used)
             if isinstance(message, Stop):
                 self._stop(message.save)
             return Reply.of(self._owner.perform(_OPERATIONS[message.operation].decode(message.fields), message.request))

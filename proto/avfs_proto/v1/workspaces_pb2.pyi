@@ -68,6 +68,7 @@ class Workspace(_message.Message):
     QUOTA_FIELD_NUMBER: _builtins.int
     EXPIRES_FIELD_NUMBER: _builtins.int
     AUDIT_FIELD_NUMBER: _builtins.int
+    IDLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A letter, then up to 63 letters, digits, `.`, `_` or `-`."""
     id: _builtins.str
@@ -98,6 +99,8 @@ class Workspace(_message.Message):
     """The most bytes that its live files may hold; 0 for no limit."""
     audit: _builtins.bool
     """Whether what programs do in its mount is logged."""
+    idle: _builtins.bool
+    """Whether it was unmounted for lack of use. Mount brings it back at the same path."""
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -146,10 +149,11 @@ class Workspace(_message.Message):
         quota: _builtins.int = ...,
         expires: _timestamp_pb2.Timestamp | None = ...,
         audit: _builtins.bool = ...,
+        idle: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "head_time", b"head_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "id", b"id", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "name", b"name", "opaque", b"opaque", "owner", b"owner", "path", b"path", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "id", b"id", "idle", b"idle", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "name", b"name", "opaque", b"opaque", "owner", b"owner", "path", b"path", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -89,7 +89,13 @@ def run_list(cli: Invocation, args: Arguments) -> None:
             cli.out.json(info)
         return
     rows = [
-        (info.name, info.head[:12], counted(info.files, "file"), size_text(info.size), str(info.path or "-"))
+        (
+            info.name,
+            info.head[:12],
+            counted(info.files, "file"),
+            size_text(info.size),
+            str(info.path or ("(idle)" if info.idle else "-")),
+        )
         for info in infos
     ]
     cli.out.table(("NAME", "HEAD", "FILES", "SIZE", "PATH"), rows)
@@ -119,6 +125,6 @@ def run_delete(cli: Invocation, args: Arguments) -> None:
 def _print_new(cli: Invocation, workspaces: list[avfs.Workspace]) -> None:
     for workspace in workspaces:
         info = workspace.info()
-        cli.out.result(info, str(info.path) if info.path else None)
+        cli.out.result(info, str(workspace.path) if info.path else None)
     for notice in workspaces[0].notices:
         cli.out.notice(notice)

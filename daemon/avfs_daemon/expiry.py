@@ -1,0 +1,51 @@
+"""Deleting the workspaces whose time to live has run out."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from avfs_daemon.lifecycle import Lifecycle
+from avfs_store import workspaces
+from avfs_store.database import Database
+from avfs_store.errors import Error, NotFound
+from avfs_store.requests import Request
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 60.0  # the clock can be set, and the host suspended
+
+
+class Expiry:
+    def __init__(self, db: Database, lifecycle: Lifecycle) -> None:
+        self._db = db
+        self._lifecycle = lifecycle
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="expiry", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            self._lifecycle.expiry_changed.clear()
+            try:
+                pause = self._sweep()
+            except Error as error:
+                log.error("cannot look for expired workspaces: %s", error.message)
+                pause = _LONGEST_PAUSE
+            self._lifecycle.expiry_changed.wait(pause)
+
+    def _sweep(self) -> float | None:
+        """The seconds until the next sweep. None while no workspace has a time to live."""
+        with self._db.read() as txn:
+            mortal = [workspace for workspace in workspaces.every(txn) if workspace.expires]
+        now = time.time_ns()
+        for workspace in mortal:
+            if workspace.expires <= now:
+                try:
+                    with suppress(NotFound):
+                        self._lifecycle.delete([workspace], True, Request(), reason="expired")
+                        log.info("deleted, because its time to live has run out", extra={"workspace": workspace.name})
+                except Error as error:
+                    log.error("cannot delete on expiry: %s", error.message, extra={"workspace": workspace.name})
+        waits = [(workspace.expires - time.time_ns()) / 1e9 for workspace in mortal if workspace.expires > now]
+        return min([*waits, _LONGEST_PAUSE]) if mortal else None

@@ -1,0 +1,58 @@
+"""Unmounting the workspaces that nothing uses, so that their workers' memory is given back."""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+
+from avfs_daemon.lifecycle import Lifecycle
+from avfs_daemon.mount import mountpoints
+from avfs_daemon.supervisor import Supervisor
+from avfs_store import calls, workspaces
+from avfs_store.database import Database
+from avfs_store.errors import Error, NotFound
+from avfs_store.workspaces import Workspace
+
+log = logging.getLogger(__name__)
+
+_LONGEST_PAUSE = 60.0
+
+
+class Idling:
+    def __init__(self, db: Database, supervisor: Supervisor, lifecycle: Lifecycle, timeout: float) -> None:
+        self._db = db
+        self._supervisor = supervisor
+        self._lifecycle = lifecycle
+        self._timeout = timeout
+
+    def start(self) -> None:
+        if self._timeout:
+            threading.Thread(target=self._run, name="idling", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(min(max(self._timeout / 4, 0.05), _LONGEST_PAUSE))
+            try:
+                with self._db.read() as txn:
+                    mounted = [each for each in workspaces.every(txn) if each.mount_path and not each.idle]
+            except Error as error:
+                log.error("cannot look for idle workspaces: %s", error.message)
+                continue
+            for workspace in mounted:
+                try:
+                    with suppress(NotFound):
+                        self._unmount_if_idle(workspace)
+                except Error as error:
+                    log.error("cannot unmount when idle: %s", error.message, extra={"workspace": workspace.name})
+
+    def _unmount_if_idle(self, workspace: Workspace) -> None:
+        with self._supervisor.holding(workspace):
+            if self._supervisor.idle_seconds(workspace) < self._timeout:
+                return
+            with self._db.read() as txn:
+                workspace = workspaces.by_id(txn, workspace.id)
+                in_a_call = any(True for _ in calls.PENDING.scan(txn, workspace.id))
+            if in_a_call or mountpoints.is_bound_elsewhere(workspace.mount_path) or not self._lifecycle.rest(workspace):
+                self._supervisor.note_use(workspace)
+            else:
+                log.info("unmounted, because it is idle", extra={"workspace": workspace.name})

@@ -1,0 +1,68 @@
+"""A daemon from the opening of its store until a signal ends it."""
+
+import logging
+import os
+import signal
+from urllib.parse import quote
+
+import grpc
+
+from avfs_daemon import config
+from avfs_daemon.api.server import Server
+from avfs_daemon.api.timing import Timing
+from avfs_daemon.core import Core
+from avfs_daemon.notify import Notifier
+from avfs_store.errors import Error
+
+log = logging.getLogger(__name__)
+
+
+def serve(core: Core, notifier: Notifier, signals: set[signal.Signals]) -> bool:
+    """True if the signal asks for a restart."""
+    interceptors = []
+    if core.config.metrics.listen:
+        from avfs_daemon.metrics import Metrics
+
+        interceptors.append(Timing(Metrics(core).observe))
+    core.start()
+    server = Server(core, interceptors)
+    log.info("serving %s on %s", core.home.store, core.home.socket)
+    notifier.ready(f"serving on {core.home.socket}")
+    while (received := _next_signal(core, notifier, signals)) == signal.SIGHUP and not _may_restart(core):
+        pass
+    restart = received == signal.SIGHUP
+    log.info("restarting" if restart else "stopping")
+    (notifier.reloading if restart else notifier.stopping)()
+    server.stop()
+    core.close(unmount=not restart)
+    return restart
+
+
+def _next_signal(core: Core, notifier: Notifier, signals: set[signal.Signals]) -> int:
+    if not notifier.watchdog_seconds:
+        return signal.sigwait(signals)
+    pause = notifier.watchdog_seconds / 4
+    while not (received := signal.sigtimedwait(signals, pause)):
+        if _answers(core.home.socket, pause):
+            notifier.alive()
+    return received.si_signo
+
+
+def _answers(socket: str, seconds: float) -> bool:
+    """The watchdog is fed only while a client would get an answer."""
+    with grpc.insecure_channel(f"unix:{quote(os.fsencode(socket))}") as channel:
+        try:
+            channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=seconds)
+        except grpc.RpcError as error:
+            log.warning("the daemon does not answer on its own socket: %s", error.code().name)
+            return False
+    return True
+
+
+def _may_restart(core: Core) -> bool:
+    try:
+        config.load(core.home.config)
+    except Error as error:
+        log.error("not restarting: %s (%s)", error.message, error.hint)
+        return False
+    return True
