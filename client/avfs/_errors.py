@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from avfs._subjects.merges import MergeConflict
     from avfs._workspace import Workspace
 
 _BY_NAME: dict[str, type[Error]] = {}
@@ -44,6 +45,9 @@ class AlreadyExists(Error):
 
 class Conflict(Error):
     """The state is not the one that the request expects, and nothing changed."""
+
+    conflicts: tuple[MergeConflict, ...] = ()
+    """What stopped a merge, an undo, an apply or a refresh."""
 
 
 class FailedPrecondition(Error):

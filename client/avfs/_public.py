@@ -31,6 +31,7 @@ from avfs._subjects.exports import Exported
 from avfs._subjects.files import Entry, Kind
 from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
+from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
 from avfs._subjects.runs import RunResult
 from avfs._workspace import Workspace
 
@@ -46,6 +47,8 @@ __all__ = [
     "Client",
     "Commit",
     "Conflict",
+    "ConflictHunk",
+    "ConflictKind",
     "DaemonStatus",
     "Damaged",
     "Entry",
@@ -58,6 +61,8 @@ __all__ = [
     "InvalidArgument",
     "Kind",
     "LimitExceeded",
+    "MergeConflict",
+    "Merged",
     "NoSpace",
     "NotFound",
     "OpenCall",
@@ -70,6 +75,7 @@ __all__ = [
     "QuotaExceeded",
     "RunResult",
     "Shown",
+    "StaleRead",
     "Unauthenticated",
     "Unavailable",
     "Unreachable",

@@ -8,6 +8,8 @@ from avfs._subjects.exports import ExportMethods
 from avfs._subjects.files import FileMethods
 from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
+from avfs._subjects.keys import KeyMethods
+from avfs._subjects.merges import MergeMethods
 from avfs._subjects.mounts import MountMethods
 from avfs._subjects.runs import RunMethods
 from avfs._subjects.traces import TraceMethods
@@ -24,6 +26,8 @@ class Workspace(
     FileMethods,
     ForkMethods,
     HistoryMethods,
+    KeyMethods,
+    MergeMethods,
     MountMethods,
 ):
     """A live directory tree with a history, from `Client.create`, `Client.workspace` or `fork`.

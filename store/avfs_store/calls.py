@@ -40,6 +40,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     external_id: str = ""
     deadline: int = 0
     overlaps: tuple[int, ...] = ()  # the calls that were open at the same time
+    undoes: int = 0  # of an undo, the call that it took back
 
 
 class Watch(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -102,3 +102,16 @@ def is_ancestor(reader: Reader, commit_id: ObjectId, head: ObjectId) -> bool:
         if other_id == commit_id or other.generation < generation:
             return other_id == commit_id
     return False
+
+
+def merge_base(reader: Reader, first: ObjectId, second: ObjectId) -> ObjectId | None:
+    """The common ancestor of the highest generation. Only the commits above it are read."""
+    sides = {first: 1}
+    sides[second] = sides.get(second, 0) | 2
+    for commit_id, commit in ancestors(reader, first, second):
+        reached = sides.pop(commit_id)
+        if reached == 3:
+            return commit_id
+        for parent in commit.parents:
+            sides[parent] = sides.get(parent, 0) | reached
+    return None

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from avfs import _wire
+from avfs import _json_text, _wire
 from avfs._errors import InvalidArgument
 from avfs._revisions import Revision
 from avfs._subjects.audit import call_reads
@@ -57,6 +57,10 @@ class Change:
     binary: bool
     patch: bytes
     """In git's format. Empty for what that cannot express: folders, FIFOs, sockets, and most mode bits."""
+    key: str | None = None
+    """Set for a change of key-value state, whose `path` is empty."""
+    old_value: Any = None
+    new_value: Any = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +87,26 @@ def _change_from(message: pb.Change, patch: bytes) -> Change:
         modified=message.modified,
         binary=message.binary,
         patch=patch,
+        key=message.key or None,
+        old_value=_json_text.decode(message.old_value),
+        new_value=_json_text.decode(message.new_value),
     )
+
+
+def changes_from(messages: Iterable[pb.Change]) -> Iterator[Change]:
+    """A long patch arrives in several messages."""
+    pieces: list[pb.Change] = []
+    for message in messages:
+        pieces.append(message)
+        if not message.patch_continues:
+            yield _change_from(pieces[0], b"".join(piece.patch for piece in pieces))
+            pieces.clear()
+
+
+def detail_number(detail: Detail) -> pb.Detail.ValueType:
+    if detail not in _DETAILS:
+        raise InvalidArgument(f"{detail!r} is not a level of detail", f"use one of {', '.join(_DETAILS)}")
+    return _DETAILS[detail]
 
 
 class ChangeMethods(HistoryMethods):
@@ -119,23 +142,16 @@ class ChangeMethods(HistoryMethods):
         fold: bool = False,
     ) -> Iterator[Change]:
         """As `diff`, one at a time."""
-        if detail not in _DETAILS:
-            raise InvalidArgument(f"{detail!r} is not a level of detail", f"use one of {', '.join(_DETAILS)}")
         request = pb.DiffRequest(
             from_revision="" if old is None else self._revision(old),
             to_revision=self._revision(new),
             paths=_wire.paths(paths),
             exclude=_wire.texts(exclude),
-            detail=_DETAILS[detail],
+            detail=detail_number(detail),
             fold=fold,
         )
-        pieces: list[pb.Change] = []
-        for part in self._connection.stream("History/Diff", request, pb.DiffResponse):
-            for message in part.changes:
-                pieces.append(message)
-                if not message.patch_continues:
-                    yield _change_from(pieces[0], b"".join(piece.patch for piece in pieces))
-                    pieces.clear()
+        parts = self._connection.stream("History/Diff", request, pb.DiffResponse)
+        yield from changes_from(message for part in parts for message in part.changes)
 
     def show(
         self,

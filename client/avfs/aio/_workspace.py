@@ -74,6 +74,14 @@ class Workspace:
     restore = twin(Blocking.restore)
     snapshot = twin(Blocking.snapshot)
 
+    kv_delete = twin(Blocking.kv_delete)
+    kv_get = twin(Blocking.kv_get)
+    kv_list = twin(Blocking.kv_list)
+    kv_set = twin(Blocking.kv_set)
+
+    merge = twin(Blocking.merge)
+    undo = twin(Blocking.undo)
+
     delete = twin(Blocking.delete)
     mount = twin(Blocking.mount)
     unmount = twin(Blocking.unmount)

@@ -21,7 +21,7 @@ def print_names(out: Output, changes: Iterable[avfs.Change]) -> None:
         elif change.kind == "folded":
             out.line(out.styled(f"*\t{escaped_path(change.path)}/ ({_fold_counts(change)})", "dim"))
         else:
-            paths = [change.old_path, change.path] if change.old_path else [change.path]
+            paths = [change.old_path, change.path] if change.old_path else [_name(change)]
             out.line("\t".join([out.styled(*_LETTERS[change.kind]), *map(escaped_path, paths)]))
 
 
@@ -29,12 +29,14 @@ def print_stat(out: Output, changes: Iterable[avfs.Change]) -> None:
     rows = [(_title(change), change) for change in changes]
     if not rows:
         return
-    listed = [change for _, change in rows if change.kind != "folded"]
+    listed = [change for _, change in rows if change.kind != "folded" and not change.key]
     width = min(max(len(title) for title, _ in rows), 60)
     most = max((change.added + change.removed for change in listed), default=0)
     for title, change in rows:
         if change.kind == "folded":
             summary = out.styled(_fold_counts(change), "dim")
+        elif change.key:
+            summary = change.kind
         elif change.binary:
             summary = f"Bin {change.old.size if change.old else 0} -> {change.new.size if change.new else 0} bytes"
         else:
@@ -71,7 +73,13 @@ def _print_for_reading(out: Output, patch: bytes) -> None:
     out.line("\n".join(lines))
 
 
+def _name(change: avfs.Change) -> str:
+    return f"kv:{change.key}" if change.key else change.path
+
+
 def _title(change: avfs.Change) -> str:
+    if change.key:
+        return escaped_path(_name(change))
     entry = change.new or change.old
     title = escaped_path(change.path) + "/" * (entry is None or entry.kind == "folder")
     return f"{escaped_path(change.old_path)} => {title}" if change.old_path else title
@@ -83,6 +91,11 @@ def _fold_counts(change: avfs.Change) -> str:
 
 
 def _beyond_a_patch(change: avfs.Change) -> str:
+    if change.key:
+        import json
+
+        value = "" if change.kind == "deleted" else f", and is {json.dumps(change.new_value, ensure_ascii=False):.200}"
+        return f"the key {change.key} was {change.kind}{value}"
     old, new, path = change.old, change.new, change.path or "."
     if old and new and old.kind != new.kind:
         return f"{path} was a {old.kind}, and is a {new.kind}"

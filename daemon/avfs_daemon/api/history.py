@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
@@ -10,8 +10,8 @@ from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Revision
 from avfs_daemon.workspace.operations.snapshots import Restore, Snapshot, check_paths
 from avfs_proto.v1 import history_pb2 as api
-from avfs_store import commits, diff, names, patches, revisions
-from avfs_store.commits import Commit
+from avfs_store import commits, diff, kv, names, patches, revisions
+from avfs_store.commits import Commit, State
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
 from avfs_store.errors import InvalidArgument
@@ -75,7 +75,8 @@ class History(Service):
             check_paths(core.reader, selection, old.root, new.root)
             opaque = newer.workspace.opaque if request.fold else None
             rows = report(core.reader, old.root if older else None, new.root, selection, request.exclude, opaque)
-            for batch in batches(changes(core.reader, rows, request.detail)):
+            keys = () if request.paths else key_changes(core.reader, old if older else None, new)
+            for batch in batches(chain(changes(core.reader, rows, request.detail), keys)):
                 yield api.DiffResponse(changes=batch)
 
     def _before(self, request: api.DiffRequest, newer: Revision) -> Revision | None:
@@ -118,6 +119,12 @@ def changes(reader: Reader, rows: Iterable[Change | Fold], detail: api.Detail.Va
                     change = api.Change()
                 change.patch = patch.text[start : start + _PATCH_PIECE]
         yield change
+
+
+def key_changes(reader: Reader, old: State | None, new: State) -> Iterator[api.Change]:
+    for key, before, after in sorted(kv.changes(reader, old.kv if old else None, new.kv)):
+        kind = api.CHANGE_KIND_DELETED if not after else api.CHANGE_KIND_MODIFIED if before else api.CHANGE_KIND_ADDED
+        yield api.Change(kind=kind, key=key, old_value=before, new_value=after)
 
 
 def _kind(change: Change) -> api.ChangeKind.ValueType:

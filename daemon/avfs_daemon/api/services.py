@@ -6,6 +6,8 @@ from avfs_daemon.api.daemon import Daemon
 from avfs_daemon.api.exports import Exports
 from avfs_daemon.api.files import Files
 from avfs_daemon.api.history import History
+from avfs_daemon.api.keys import Keys
+from avfs_daemon.api.merges import Merges
 from avfs_daemon.api.service import Service
 from avfs_daemon.api.workspaces import Workspaces
 
@@ -16,5 +18,7 @@ SERVICES: list[type[Service]] = [
     Exports,
     Files,
     History,
+    Keys,
+    Merges,
     Workspaces,
 ]

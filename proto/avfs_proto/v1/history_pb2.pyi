@@ -391,6 +391,9 @@ class Change(_message.Message):
     BINARY_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     PATCH_CONTINUES_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    OLD_VALUE_FIELD_NUMBER: _builtins.int
+    NEW_VALUE_FIELD_NUMBER: _builtins.int
     kind: Global___ChangeKind.ValueType
     """What happened."""
     path: _builtins.bytes
@@ -407,6 +410,12 @@ class Change(_message.Message):
     """In git's format. Empty for what that cannot express: folders, FIFOs, sockets, and mode bits other than execute."""
     patch_continues: _builtins.bool
     """The patch goes on in the next Change, which has only `patch` and this field."""
+    key: _builtins.str
+    """Set if this is a change of key-value state. It then has no path, entries or patch, and follows all files."""
+    old_value: _builtins.str
+    """The key's JSON text before, unless it was added."""
+    new_value: _builtins.str
+    """The key's JSON text after, unless it was deleted."""
     @_builtins.property
     def old(self) -> _common_pb2.Entry:
         """The entry before, unless it was added or folded."""
@@ -428,10 +437,13 @@ class Change(_message.Message):
         binary: _builtins.bool = ...,
         patch: _builtins.bytes = ...,
         patch_continues: _builtins.bool = ...,
+        key: _builtins.str = ...,
+        old_value: _builtins.str = ...,
+        new_value: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["new", b"new", "old", b"old"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "binary", b"binary", "kind", b"kind", "modified", b"modified", "new", b"new", "old", b"old", "patch", b"patch", "patch_continues", b"patch_continues", "path", b"path", "removed", b"removed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "binary", b"binary", "key", b"key", "kind", b"kind", "modified", b"modified", "new", b"new", "new_value", b"new_value", "old", b"old", "old_value", b"old_value", "patch", b"patch", "patch_continues", b"patch_continues", "path", b"path", "removed", b"removed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,192 @@
+"""Merging a revision into a workspace, and taking back a call."""
+
+import enum
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from avfs import _wire
+from avfs._errors import Conflict, InvalidArgument
+from avfs._revisions import Revision
+from avfs._subjects.changes import Change, Detail, changes_from, detail_number
+from avfs._subjects.handles import WorkspaceHandle
+from avfs_proto.v1 import merges_pb2 as pb
+from avfs_proto.v1.common_pb2 import Guard
+
+Resolution = Literal["ours", "theirs", "markers"]
+
+_RESOLUTIONS = {
+    None: pb.RESOLUTION_UNSPECIFIED,
+    "ours": pb.RESOLUTION_OURS,
+    "theirs": pb.RESOLUTION_THEIRS,
+    "markers": pb.RESOLUTION_MARKERS,
+}
+
+
+class ConflictKind(enum.StrEnum):
+    CONTENT = "content"
+    """Both changed the same lines, or something that has no lines."""
+    ADDED = "added"
+    """Each put something else there."""
+    DELETED = "deleted"
+    """One deleted it; the other changed it, renamed it or added to it."""
+    RENAMED = "renamed"
+    """Each gave it another name."""
+    KIND = "kind"
+    """It is a folder on one side only."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConflictHunk:
+    """Lines that both sides changed, from `line` in our version; or a key's three values. Each is cut at 8 KiB."""
+
+    line: int
+    base: bytes
+    ours: bytes
+    theirs: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class MergeConflict:
+    """A path or a key that two sides disagree on. "Ours" is the side that was to change."""
+
+    kind: ConflictKind
+    path: str
+    """Empty for a key."""
+    key: str | None
+    our_path: str | None
+    """Where that side has it, or None if it deleted it."""
+    their_path: str | None
+    hunks: tuple[ConflictHunk, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StaleRead:
+    """A file that `workspace` read while the other side changed it."""
+
+    path: str
+    workspace: str
+    call: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Merged:
+    """What a merge, undo, apply or refresh did, or in a dry run would do."""
+
+    changes: tuple[Change, ...]
+    conflicts: tuple[MergeConflict, ...]
+    """Those that a dry run found, or that `resolve` settled."""
+    stale_reads: tuple[StaleRead, ...]
+    notices: tuple[str, ...]
+    before: str | None
+    """The commit that holds the workspace's state before. Restore it to go back."""
+    after: str | None
+    base: str | None
+    undone: int | None
+    """The call that an undo takes back."""
+    call: int | None
+    """The undo's own call."""
+
+
+def _conflict_from(message: pb.MergeConflict) -> MergeConflict:
+    return MergeConflict(
+        kind=ConflictKind[pb.ConflictKind.Name(message.kind).removeprefix("CONFLICT_KIND_")],
+        path=os.fsdecode(message.path),
+        key=message.key or None,
+        our_path=os.fsdecode(message.our_path) if message.HasField("our_path") else None,
+        their_path=os.fsdecode(message.their_path) if message.HasField("their_path") else None,
+        hunks=tuple(ConflictHunk(hunk.line, hunk.base, hunk.ours, hunk.theirs) for hunk in message.hunks),
+    )
+
+
+def merged_from(stream: Iterable[pb.MergeResponse]) -> Merged:
+    whole = pb.MergeResponse()
+    try:
+        for part in stream:
+            whole.MergeFrom(part)
+    except Conflict as error:
+        error.conflicts = tuple(map(_conflict_from, whole.conflicts))
+        raise
+    summary = whole.summary
+    return Merged(
+        changes=tuple(changes_from(whole.changes)),
+        conflicts=tuple(map(_conflict_from, whole.conflicts)),
+        stale_reads=tuple(StaleRead(os.fsdecode(it.path), it.workspace, it.call or None) for it in whole.stale_reads),
+        notices=tuple(summary.notices),
+        before=summary.before or None,
+        after=summary.after or None,
+        base=summary.base or None,
+        undone=summary.undone or None,
+        call=summary.call or None,
+    )
+
+
+def reporting(dry_run: bool, detail: Detail | None, fold: bool) -> pb.Reporting:
+    return pb.Reporting(dry_run=dry_run, detail=detail_number(detail or ("patch" if dry_run else "paths")), fold=fold)
+
+
+def resolution(resolve: Resolution | None) -> pb.Resolution.ValueType:
+    if resolve not in _RESOLUTIONS:
+        raise InvalidArgument(f"{resolve!r} is not a way to resolve conflicts", "use ours, theirs or markers")
+    return _RESOLUTIONS[resolve]
+
+
+def streamed_guard(request_id: str | None, if_head: str | None) -> Guard:
+    """A stream that breaks before its first message is sent again, and that must not undo a second call."""
+    return _wire.guard(request_id or os.urandom(16).hex(), if_head)
+
+
+class MergeMethods(WorkspaceHandle):
+    def merge(
+        self,
+        revision: Revision,
+        *,
+        base: Revision | None = None,
+        resolve: Resolution | None = None,
+        dry_run: bool = False,
+        detail: Detail | None = None,
+        fold: bool = False,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Merged:
+        """Merges a revision, such as a fork, into this workspace.
+
+        Without `resolve`, conflicts raise `Conflict`, which carries them, and nothing changes. A dry run returns them.
+        The changes have patches in a dry run, and otherwise only if `detail` asks.
+        """
+        request = pb.MergeRequest(
+            revision=self._revision(revision),
+            into=self.name,
+            base="" if base is None else self._revision(base),
+            resolution=resolution(resolve),
+            reporting=reporting(dry_run, detail, fold),
+            guard=streamed_guard(request_id, if_head),
+        )
+        return merged_from(self._connection.stream("Merges/Merge", request, pb.MergeResponse))
+
+    def undo(
+        self,
+        call: int | None = None,
+        *,
+        force: bool = False,
+        dry_run: bool = False,
+        detail: Detail | None = None,
+        fold: bool = False,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Merged:
+        """Takes back a call and keeps later work; by default the last one that did any and is not yet undone.
+
+        `force` goes on although it overlapped another call. Conflicts and dry runs are as for `merge`.
+        """
+        if call == 0:
+            raise InvalidArgument("there is no call 0", "calls are numbered from 1")
+        request = pb.UndoRequest(
+            workspace=self.name,
+            call=_wire.count("a call's number", call or 0),
+            force=force,
+            reporting=reporting(dry_run, detail, fold),
+            guard=streamed_guard(request_id, if_head),
+        )
+        return merged_from(self._connection.stream("Merges/Undo", request, pb.MergeResponse))

@@ -1,0 +1,86 @@
+"""Printing what a merge, an undo, an apply or a refresh did, or why it could not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import avfs
+from avfs._errors import Conflict
+from avfs.cli import change_views
+from avfs.cli.command import Arguments, flag, one_of
+from avfs.cli.escaping import escaped, escaped_path
+from avfs.cli.invocation import Invocation
+from avfs.cli.output import Output, counted
+
+REPORTING = (
+    flag("--dry-run", "say what would change, and change nothing"),
+    flag("--patch", "print the changes as a patch"),
+    flag("--all", "do not fold opaque and git-ignored folders"),
+)
+RESOLUTION = one_of(
+    flag("--ours", "where the sides conflict, keep the workspace's"),
+    flag("--theirs", "where the sides conflict, take the other's"),
+    flag("--markers", "write both sides into text files, between conflict markers"),
+)
+_SHOWN_READS = 10
+
+
+def resolution(args: Arguments) -> Any:
+    return next((name for name in ("ours", "theirs", "markers") if getattr(args, name)), None)
+
+
+def run(
+    cli: Invocation, args: Arguments, change: Callable[..., avfs.Merged], sides: tuple[str, str], **options: object
+) -> avfs.Merged:
+    """`sides` name ours and theirs. A dry run fails as the real one would."""
+    out = cli.out
+    detail = "patch" if args.patch or (args.json and args.dry_run) else "paths"
+    try:
+        done = change(dry_run=args.dry_run, detail=detail, fold=not (args.all or args.json), **options, **cli.guard)
+        if done.conflicts and not options.get("resolve"):
+            refusal = Conflict(f"{counted(len(done.conflicts), 'conflict')} would stop it")
+            refusal.conflicts = done.conflicts
+            raise refusal
+    except Conflict as error:
+        if args.json:
+            out.json({"changes": [], "conflicts": error.conflicts})
+        else:
+            _print_conflicts(out, error.conflicts, sides)
+        raise
+    if args.json:
+        out.json(done)
+        return done
+    (change_views.print_patch if args.patch else change_views.print_names)(out, done.changes)
+    for conflict in done.conflicts:
+        name = f"the key {conflict.key}" if conflict.key else conflict.path
+        out.notice(f"conflict in {name}, left to --{options['resolve']}: {_reason(conflict, sides)}")
+    for notice in done.notices:
+        out.notice(notice)
+    for read in done.stale_reads[:_SHOWN_READS]:
+        who = f"call {read.call} of {read.workspace}" if read.call else read.workspace
+        out.notice(f"stale read: {who} read {read.path}, which the other side has changed")
+    if len(done.stale_reads) > _SHOWN_READS:
+        out.notice(f"{len(done.stale_reads) - _SHOWN_READS} more stale reads; --json lists them all")
+    return done
+
+
+def _print_conflicts(out: Output, conflicts: Iterable[avfs.MergeConflict], sides: tuple[str, str]) -> None:
+    for conflict in conflicts:
+        name = f"kv:{escaped_path(conflict.key)}" if conflict.key else escaped_path(conflict.path)
+        out.line("\t".join([out.styled("C", "red"), name, escaped(_reason(conflict, sides))]))
+
+
+def _reason(conflict: avfs.MergeConflict, sides: tuple[str, str]) -> str:
+    match conflict.kind:
+        case "deleted":
+            gone, kept = sides if conflict.our_path is None else sides[::-1]
+            return f"deleted by {gone}, changed by {kept}"
+        case "renamed":
+            return f"renamed to {conflict.our_path} by {sides[0]}, and to {conflict.their_path} by {sides[1]}"
+        case "kind":
+            return "a folder on one side only"
+        case "added":
+            return "added on both sides"
+    lines = "" if conflict.key else ", ".join(str(hunk.line) for hunk in conflict.hunks)
+    return "changed on both sides" + (f", at line {lines}" if lines else "")

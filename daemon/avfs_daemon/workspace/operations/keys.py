@@ -1,0 +1,27 @@
+"""Setting and deleting keys."""
+
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.step import Operation, Step
+from avfs_store import kv
+from avfs_store.errors import Conflict, quoted
+
+
+class PutKey(Operation[bool], frozen=True):
+    """Gives whether the key was there."""
+
+    key: str
+    value: str | None  # None deletes it
+    compare: bool = False
+    expected: str | None = None  # None: that it is absent
+
+    def apply(self, step: Step) -> bool:
+        old = kv.get(step.writer, step.state.kv, self.key)
+        if self.compare and not kv.equal(old, self.expected):
+            found = "is not set" if old is None else f"is {quoted(old)}"
+            raise Conflict(f"the key {quoted(self.key)} in {step.workspace.name} {found}", "read it, and try again")
+        if old != self.value:
+            step.state = replace(step.state, kv=kv.put(step.writer, step.state.kv, self.key, self.value, step.now))
+        if old is not None or self.value is not None:
+            step.log("kv-delete" if self.value is None else "kv-set", detail=self.key)
+        return old is not None

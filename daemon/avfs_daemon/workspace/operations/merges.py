@@ -1,0 +1,76 @@
+"""Merge and undo. The store's merge code is imported on first use, because most workers never merge."""
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_daemon.workspace.operations import calls
+from avfs_daemon.workspace.step import Operation, Step
+from avfs_store import commits
+from avfs_store.calls import Status
+from avfs_store.conflicts import Collision, Resolution, Rules
+from avfs_store.ids import NOTHING, ObjectId
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    before: ObjectId = NOTHING
+    after: ObjectId = NOTHING
+    base: ObjectId = NOTHING
+    collisions: list[Collision] = []
+    notices: list[str] = []
+    undone: int = 0
+    call: int = 0  # the undo's own
+
+
+class Merge(Operation[Outcome], frozen=True):
+    changes_files = True
+
+    commit: ObjectId
+    label: str
+    base: ObjectId = NOTHING
+    resolution: Resolution = Resolution.NONE
+    cause: str = "merge"
+
+    def apply(self, step: Step) -> Outcome:
+        from avfs_store import merges
+
+        writer, labels = step.writer, (step.workspace.name, self.label)
+        base = self.base or merges.base_of(writer, step.head, self.commit, labels)
+        notices = [] if self.base else merges.taken_back(writer, step.head, base, labels)
+        before = step.snapshot("before-merge", f"Before merging {self.label}")
+        if base == self.commit:
+            step.log(self.cause, detail=self.commit.hex())
+            return Outcome(before, before, base, [], notices or [f"{labels[0]} already has all of {self.label}"])
+        old, theirs = commits.state_of(writer, base), commits.state_of(writer, self.commit)
+        rules = Rules(step.workspace.opaque, self.resolution, labels)
+        plan = merges.plan(writer, old, step.state, theirs, rules, step.now)
+        if plan.collisions and not self.resolution:
+            raise merges.refusal(f"merging {self.label}", plan.collisions, "choose with --ours, --theirs or --markers")
+        step.state = plan.state
+        merged = NOTHING if self.commit == before else self.commit
+        after = step.commit(self.cause, f"{self.cause.title()} {self.label}", merged=merged)
+        step.log(self.cause, detail=self.commit.hex())
+        return Outcome(before, after, base, plan.collisions, notices + plan.notices)
+
+
+class Undo(Operation[Outcome], frozen=True):
+    changes_files = True
+
+    number: int = 0
+    force: bool = False
+
+    def apply(self, step: Step) -> Outcome:
+        from avfs_store import merges, undoing
+
+        target = undoing.choose(step.writer, step.workspace, self.number, force=self.force)
+        number, name = target.number, step.workspace.name
+        plan = undoing.plan(step.writer, step.workspace, target, step.state, step.now)
+        if plan.collisions:
+            hint = f"undo later calls first, or take a whole file with 'avfs restore {name}@before:{number} -- PATH'"
+            raise merges.refusal(f"undoing call {number}", plan.collisions, hint)
+        call = replace(calls.begin(step, "undo"), input=f'{{"call":{number}}}', undoes=number)
+        step.state = plan.state
+        step.snapshot("undo", f"Call {call.number}: undo call {number} ({target.tool})", call)
+        step.log("undo", call=call.number, detail=str(number))
+        call = calls.end(step, call, Status.SUCCESS)
+        calls.record(step, call)
+        return Outcome(call.before, call.after, notices=plan.notices, undone=number, call=call.number)

@@ -1,0 +1,94 @@
+"""What a merge cannot decide, the rules by which it may, and the merge of one file."""
+
+import enum
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store import diff, file_writer, line_merge, lines
+from avfs_store.entries import KIND_BITS, Entry
+from avfs_store.line_merge import Clash
+from avfs_store.writer import Writer
+
+_MAX_CLASHES = 20
+_MAX_CLASH_BYTES = 8 << 10
+
+
+class Resolution(enum.StrEnum):
+    NONE = ""
+    OURS = "ours"
+    THEIRS = "theirs"
+    MARKERS = "markers"  # both versions in text; elsewhere what was not deleted, or else ours
+
+
+class Reason(enum.StrEnum):
+    CONTENT = "content"  # both changed it
+    ADDED = "added"  # both put something else there
+    DELETED = "deleted"  # one deleted it; the other changed it, renamed it or added to it
+    RENAMED = "renamed"  # each gave it another name
+    KIND = "kind"  # a folder on one side only
+
+
+class Collision(msgspec.Struct, frozen=True):
+    reason: Reason
+    path: bytes = b""
+    key: str = ""  # in the place of a path
+    ours: bytes | None = None  # the path that each side has it at; None where it is gone
+    theirs: bytes | None = None
+    clashes: tuple[Clash, ...] = ()  # the first few, cut to a size that can be shown
+
+
+class Rules(NamedTuple):
+    opaque: tuple[str, ...] = ()
+    resolution: Resolution = Resolution.NONE
+    labels: tuple[str, str] = ("ours", "theirs")
+    by_line: bool = True
+    # For an undo: a folder goes only if it ends up empty, and comes back if a file in it does.
+    folders_follow_files: bool = False
+
+
+class FileMerge(NamedTuple):
+    entry: Entry | None
+    reason: Reason | None = None
+    clashes: tuple[Clash, ...] = ()
+
+
+def merged_mode(base: int, ours: int, theirs: int) -> int:
+    """Each bit has only two values, so modes never conflict."""
+    return base ^ ((base ^ ours) | (base ^ theirs))
+
+
+def merge_file(writer: Writer, base: Entry | None, ours: Entry | None, theirs: Entry | None, rules: Rules) -> FileMerge:
+    """For all that is not a folder. With a conflict, the entry is what the rules' resolution makes of it."""
+    if diff.same(writer, base, ours):
+        return FileMerge(theirs)
+    if diff.same(writer, base, theirs) or diff.same(writer, ours, theirs):
+        return FileMerge(ours)
+    chosen = theirs if rules.resolution == Resolution.THEIRS else ours
+    if ours is None or theirs is None:
+        return FileMerge(ours or theirs if rules.resolution == Resolution.MARKERS else chosen, Reason.DELETED)
+    reason = Reason.CONTENT if base else Reason.ADDED
+    if len({side.mode & KIND_BITS for side in (base, ours, theirs) if side}) > 1:
+        return FileMerge(chosen, reason)
+    mode = merged_mode(base.mode, ours.mode, theirs.mode) if base else (chosen or ours).mode
+    for unchanged, changed in ((theirs, ours), (ours, theirs)):
+        if base and any(diff.same_content(writer, unchanged, other) for other in (base, changed)):
+            return FileMerge(replace(changed, mode=mode))
+    if not (rules.by_line and ours.is_file):
+        return FileMerge(chosen, reason)
+    old, mine, other = (lines.text_of(writer, side) for side in (base, ours, theirs))
+    if old is None or mine is None or other is None:
+        return FileMerge(chosen, reason)
+    pieces = list(line_merge.merge(old, mine, other))
+    clashes = [piece for piece in pieces if isinstance(piece, Clash)]
+    text = b"".join(_resolved(piece, rules) if isinstance(piece, Clash) else piece for piece in pieces)
+    entry = file_writer.with_bytes(writer, replace(ours, mode=mode), text)
+    shown = (Clash(line, *(side[:_MAX_CLASH_BYTES] for side in sides)) for line, *sides in clashes[:_MAX_CLASHES])
+    return FileMerge(entry, reason if clashes or not base else None, tuple(shown))
+
+
+def _resolved(clash: Clash, rules: Rules) -> bytes:
+    if rules.resolution == Resolution.MARKERS:
+        return clash.marked(*rules.labels)
+    return clash.theirs if rules.resolution == Resolution.THEIRS else clash.ours

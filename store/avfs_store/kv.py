@@ -1,0 +1,97 @@
+"""Key-value state: a flat folder with a file for each key, which holds the value's JSON text."""
+
+from collections.abc import Iterator
+from stat import S_IFREG
+from typing import NamedTuple
+
+import msgspec
+
+from avfs_store import diff, edits, file_writer, files, paths, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.objects import Reader
+from avfs_store.writer import Writer
+
+MAX_VALUE_BYTES = 1 << 20
+
+_BLANK = Entry(b"", S_IFREG | 0o644, 0, 0, 0)
+
+
+class KeyChange(NamedTuple):
+    key: str
+    old: str | None
+    new: str | None
+
+
+def name_of(key: str) -> bytes:
+    """A slash and a leading dot become bytes that UTF-8 never uses, so each key is a valid name of its own length."""
+    name = key.encode().replace(b"/", b"\xff")
+    return b"\xfe" + name[1:] if name.startswith(b".") else name
+
+
+def key_of(name: bytes) -> str:
+    return name.replace(b"\xff", b"/").replace(b"\xfe", b".").decode(errors="replace")
+
+
+def check_key(key: str) -> None:
+    if not 0 < len(key.encode()) <= paths.NAME_MAX or "\0" in key:
+        raise InvalidArgument(f"{quoted(key)} cannot be a key", f"a key is 1 to {paths.NAME_MAX} bytes, with no NUL")
+
+
+def checked_value(text: str) -> str:
+    text = text.removeprefix("\ufeff").strip()
+    if len(text.encode()) > MAX_VALUE_BYTES:
+        raise InvalidArgument("the value is larger than 1 MiB", "keep it in a file")
+    try:
+        msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidArgument(f"the value is not JSON: {error}", 'put plain text in double quotes: "..."') from None
+    return text
+
+
+def equal(first: str | None, second: str | None) -> bool:
+    """As JSON values: spacing and the order of an object's members do not count, but `true` is not `1`."""
+    if first is None or second is None or first == second:
+        return first == second
+    return _canonical(first) == _canonical(second)
+
+
+def _canonical(text: str) -> bytes:
+    # A client in JavaScript cannot tell 1.0 from 1.
+    decoder = msgspec.json.Decoder(float_hook=lambda word: int(n) if (n := float(word)).is_integer() else n)
+    return msgspec.json.encode(decoder.decode(text), order="sorted")
+
+
+def get(reader: Reader, folder: Entry, key: str) -> str | None:
+    return _value(reader, trees.child(reader, folder, name_of(key)))
+
+
+def put(writer: Writer, folder: Entry, key: str, value: str | None, now: int) -> Entry:
+    """None deletes the key."""
+    file = None if value is None else file_writer.with_bytes(writer, _BLANK, value.encode())
+    return edits.apply(writer, folder, {name_of(key): file}, now)
+
+
+def items(reader: Reader, folder: Entry, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """In order of key."""
+    start = name_of(prefix)
+    found = {}
+    # `after` is exclusive, so start from a name just below the prefix.
+    below = start[:-1] + bytes([max(start[-1] - 1, 0)]) if start else None
+    for entry in trees.TREE.items(reader, folder.content, after=below):
+        if entry.name.startswith(start):
+            found[key_of(entry.name)] = entry
+        elif entry.name > start:
+            break
+    for key in sorted(found):
+        yield key, files.read(reader, found[key]).decode()
+
+
+def changes(reader: Reader, old: Entry | None, new: Entry) -> Iterator[KeyChange]:
+    for name, before, after in trees.TREE.differences(reader, diff.tree_of(old), new.content):
+        if not diff.same(reader, before, after):
+            yield KeyChange(key_of(name), _value(reader, before), _value(reader, after))
+
+
+def _value(reader: Reader, file: Entry | None) -> str | None:
+    return None if file is None else files.read(reader, file).decode()

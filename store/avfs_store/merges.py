@@ -1,0 +1,86 @@
+"""Merging whole states: files and keys. A plan stores no commit, so it serves a preview as well as the change."""
+
+from typing import NamedTuple
+
+from avfs_store import commits, edits, kv
+from avfs_store.commits import State
+from avfs_store.conflicts import Collision, Reason, Resolution, Rules
+from avfs_store.errors import Conflict, InvalidArgument, quoted
+from avfs_store.ids import ObjectId, short
+from avfs_store.line_merge import Clash
+from avfs_store.objects import Reader
+from avfs_store.tree_merge import TreeMerge
+from avfs_store.writer import Writer
+
+_MAX_NOTICES = 5
+_SHOWN_VALUE_BYTES = 8 << 10
+
+
+class Plan(NamedTuple):
+    state: State
+    collisions: list[Collision]
+    notices: list[str]
+
+
+def plan(writer: Writer, base: State, ours: State, theirs: State, rules: Rules, now: int) -> Plan:
+    """If it has collisions that the rules do not resolve, its state is ours."""
+    tree = TreeMerge(writer, base.root, ours.root, theirs.root, rules)
+    collisions = sorted(tree.collisions, key=lambda collision: collision.path)
+    keys = ours.kv
+    for key, old, new in kv.changes(writer, base.kv, theirs.kv):
+        mine = kv.get(writer, ours.kv, key)
+        if kv.equal(mine, new) or kv.equal(old, new):
+            continue
+        if not kv.equal(mine, old):
+            collisions.append(_key_collision(key, old, mine, new))
+            if rules.resolution != Resolution.THEIRS and (rules.resolution, mine) != (Resolution.MARKERS, None):
+                continue
+        keys = kv.put(writer, keys, key, new, now)
+    notices = [
+        f"kept {quoted(path)} as {rules.labels[0]} has it: both sides changed it, and it is not merged in parts"
+        for path in sorted(tree.kept, key=lambda path: path.endswith(b"__pycache__"))[:_MAX_NOTICES]
+    ]
+    if len(tree.kept) > _MAX_NOTICES:
+        notices.append(f"kept {len(tree.kept) - _MAX_NOTICES} more opaque folders in the same way")
+    if collisions and not rules.resolution:
+        return Plan(ours, collisions, notices)
+    return Plan(State(edits.apply(writer, ours.root, tree.edits, now), keys), collisions, notices)
+
+
+def _key_collision(key: str, base: str | None, ours: str | None, theirs: str | None) -> Collision:
+    reason = Reason.ADDED if base is None else Reason.CONTENT if ours and theirs else Reason.DELETED
+    values = Clash(1, *((value or "").encode()[:_SHOWN_VALUE_BYTES] for value in (base, ours, theirs)))
+    return Collision(reason, b"", key, b"" if ours else None, b"" if theirs else None, (values,))
+
+
+def refusal(action: str, collisions: list[Collision], hint: str) -> Conflict:
+    names = ", ".join(f"the key {quoted(found.key)}" if found.key else quoted(found.path) for found in collisions[:3])
+    more = f" and {len(collisions) - 3} more" if len(collisions) > 3 else ""
+    return Conflict(f"{action} conflicts in {names}{more}, so nothing changed", hint)
+
+
+def base_of(reader: Reader, ours: ObjectId, theirs: ObjectId, labels: tuple[str, str]) -> ObjectId:
+    base = commits.merge_base(reader, ours, theirs)
+    if base is None:
+        raise InvalidArgument(
+            f"{labels[1]} and {labels[0]} have no history in common", "name the state that both came from with --base"
+        )
+    return base
+
+
+def taken_back(reader: Reader, head: ObjectId, base: ObjectId, labels: tuple[str, str]) -> list[str]:
+    """A notice if `base` came by a merge that a restore or an undo has followed: merging again does not repeat it."""
+    generation = commits.load(reader, base).generation
+    went_back, notices = False, []
+    for commit_id, commit in commits.first_parents(reader, head):
+        if commit.generation <= generation:
+            break
+        went_back |= commit.cause in ("restore", "undo")
+        if went_back and commit.cause == "merge" and commit.parents[1:] == (base,):
+            earlier = commits.merge_base(reader, commit.parents[0], base) or commit.parents[0]
+            notices = [
+                f"{labels[1]} was already merged in {short(commit_id)}, and what a restore or an undo has taken back "
+                f"since stays out; to get it, run 'avfs merge {labels[1]} --into {labels[0]} "
+                f"--base {labels[0]}@{short(earlier)}'"
+            ]
+    return notices

@@ -1,0 +1,38 @@
+"""Files that one side of a merge read while the other changed them: its work may rest on what is no longer true."""
+
+from collections.abc import Iterator
+
+from avfs_store import diff, events, paths, trees
+from avfs_store.entries import Entry
+from avfs_store.ignores import is_opaque
+from avfs_store.objects import Reader
+from avfs_store.tables import Table, key_number
+from avfs_store.workspaces import Workspace
+
+
+def find(
+    reader: Reader, workspace: Workspace, period: range, base: Entry, own: Entry, other: Entry
+) -> Iterator[tuple[bytes, int]]:
+    """Each such path that `workspace` read in the period, with the last call that did, or 0."""
+    found = diff.changes(reader, base, other, skip=lambda it: is_opaque(paths.split(it.path)[1], workspace.opaque))
+    changed = {change.path: change.new for change in found if change.old and not change.old.is_folder}
+    if not changed:
+        return
+    reads = {
+        event.path: event.call
+        for *_, event in events.read(reader.db, workspace.id, _position(reader, workspace, period.start))
+        if event.kind == "read" and event.path in changed and event.time in period
+    }
+    for path, call in sorted(reads.items()):
+        if not diff.same(reader, trees.find(reader, own, path), changed[path]):
+            yield path, call
+
+
+def _position(reader: Reader, workspace: Workspace, time: int) -> int:
+    """An event's number from before that time, found from the end so that a long log costs nothing."""
+    for key, _ in reader.db.rows(Table.WORKSPACE_EVENTS, workspace.id, reverse=True):
+        with reader.db.read() as txn:
+            value = txn.get(Table.EVENTS, key[-8:])
+        if value is not None and all(event.time < time for event in events.decode(value).events):
+            return key_number(key)
+    return 0

@@ -1,0 +1,100 @@
+"""Which call an undo takes back, and whether that call's changes can be told from those of others."""
+
+from collections.abc import Iterator
+
+from avfs_store import calls, commits, diff, kv, merges, paths, revisions
+from avfs_store.calls import Call, Status
+from avfs_store.commits import State
+from avfs_store.conflicts import Rules
+from avfs_store.diff import Change
+from avfs_store.errors import FailedPrecondition, NotFound
+from avfs_store.ids import ObjectId
+from avfs_store.merges import Plan
+from avfs_store.objects import Reader
+from avfs_store.workspaces import DEFAULT_OPAQUE, Workspace
+from avfs_store.writer import Writer
+
+_CACHES = {name.encode() for name in {*DEFAULT_OPAQUE} - {".git", ".hg", "node_modules", ".venv", "venv"}}
+
+
+def choose(reader: Reader, workspace: Workspace, number: int, *, force: bool) -> Call:
+    """Call `number`, or with 0 the last one that is worth undoing. So one undo after another walks back."""
+    call = _numbered(reader, workspace, number) if number else _latest(reader, workspace)
+    # An undo is one step, so nothing else falls between its two commits.
+    if force or call.undoes:
+        return call
+    others = [
+        other.number
+        for other in _overlapping(reader, workspace, call)
+        if not other.after or _did_work(reader, other.before, other.after)
+    ]
+    if others:
+        raise FailedPrecondition(
+            f"call {call.number} ran at the same time as call {', '.join(map(str, others))}, "
+            "so their changes cannot be told apart",
+            "--force takes back all that changed while it ran; add --dry-run to see that first",
+        )
+    return call
+
+
+def plan(writer: Writer, workspace: Workspace, call: Call, live: State, now: int) -> Plan:
+    rules = Rules(workspace.opaque, labels=(workspace.name, f"before call {call.number}"), folders_follow_files=True)
+    after, before = (commits.state_of(writer, commit) for commit in (call.after, call.before))
+    planned = merges.plan(writer, after, live, before, rules, now)
+    if planned.state == live and not planned.collisions:
+        planned.notices.append(f"nothing that call {call.number} changed is left to take back")
+    return planned
+
+
+def _history(reader: Reader, workspace: Workspace) -> Iterator[tuple[Call, int]]:
+    """Newest first, each with the call that has undone it, or 0. An undo that was undone does not count."""
+    undone: dict[int, int] = {}
+    for call in calls.timeline(reader.db, workspace.id, reverse=True):
+        if call.undoes and call.number not in undone:
+            undone[call.undoes] = call.number
+        yield call, undone.get(call.number, 0)
+
+
+def _numbered(reader: Reader, workspace: Workspace, number: int) -> Call:
+    call = revisions.find_call(reader, workspace, number)
+    if call.status == Status.PENDING:
+        raise FailedPrecondition(
+            f"call {number} in {workspace.name} has not ended", f"run 'avfs call end {workspace.name} {number}' first"
+        )
+    if by := next(by for other, by in _history(reader, workspace) if other.number == number):
+        raise FailedPrecondition(
+            f"call {number} in {workspace.name} has already been undone, by call {by}",
+            f"'avfs undo {workspace.name} {by}' brings it back",
+        )
+    return call
+
+
+def _latest(reader: Reader, workspace: Workspace) -> Call:
+    for call, undone_by in _history(reader, workspace):
+        if undone_by or call.undoes or not call.after or not _did_work(reader, call.before, call.after):
+            continue
+        # An agent's own undo tool is a call around an undo.
+        if not any(
+            other.undoes
+            and not _did_work(reader, call.before, other.before)
+            and not _did_work(reader, other.after, call.after)
+            for other in _overlapping(reader, workspace, call)
+        ):
+            return call
+    raise NotFound(f"{workspace.name} has no call left to undo", f"'avfs timeline {workspace.name}' lists its calls")
+
+
+def _overlapping(reader: Reader, workspace: Workspace, call: Call) -> list[Call]:
+    return [revisions.find_call(reader, workspace, number) for number in call.overlaps]
+
+
+def _did_work(reader: Reader, before: ObjectId, after: ObjectId) -> bool:
+    if before == after:
+        return False
+    old, new = commits.state_of(reader, before), commits.state_of(reader, after)
+    return any(diff.changes(reader, old.root, new.root, skip=_is_cache)) or any(kv.changes(reader, old.kv, new.kv))
+
+
+def _is_cache(change: Change) -> bool:
+    folder, name = paths.split(change.path)
+    return name in _CACHES or (paths.split(folder)[1], name) == (b".git", b"index")
