@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from bench import figures, rig
+from bench import figures, publishing, rig
 from bench.groups import GROUPS
 from bench.harness import Failure, note
 
@@ -16,9 +16,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="quick work gets several times as many (default: 3)")
-    parser.add_argument("--files", type=int, default=50_000, help="the size of the large tree (default: 50000)")
+    parser.add_argument("--files", type=int, default=rig.FULL_SIZE, help="the size of the large tree (default: 50000)")
     # Not /tmp, which is often in memory, where making a write durable costs nothing.
     parser.add_argument("--scratch", type=Path, default=Path("/var/tmp"), help="where to work (default: /var/tmp)")
+    parser.add_argument(
+        "--publish", action="store_true", help="run nothing; put each group's last full run into docs/performance.md"
+    )
     options = parser.parse_args()
     if unknown := set(options.groups) - GROUPS.keys():
         parser.error(f"no group {', '.join(sorted(unknown))}; choose from {', '.join(GROUPS)}")
@@ -30,21 +33,29 @@ def main() -> None:
     # So that `timeout` and `kill` leave nothing mounted.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: list[figures.Figure] = []
+    cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    machine = (
+        f"Linux {platform.release().partition('-')[0]} on {cores}, Python {platform.python_version()}. "
+        "Times are the median (least to most) of interleaved rounds."
+    )
     try:
+        if options.publish:
+            publishing.publish(GROUPS, machine)
+            return
         for name in options.groups or GROUPS:
             note(f"== {name}")
             with rig.set_up(options.scratch, options.rounds, options.files) as group_rig:
-                results += GROUPS[name](group_rig)
+                found = list(GROUPS[name](group_rig))
+            results += found
+            if options.files == rig.FULL_SIZE and options.rounds >= 3:
+                publishing.keep(name, found)
     except Failure as failure:
         sys.exit(f"bench: {failure}")
     except KeyboardInterrupt:
         sys.exit("bench: interrupted")
     finally:
         if results:
-            cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-            print(f"\nLinux {platform.release()} on {cores}, Python {platform.python_version()}.")
-            print("Times are the median (least to most) of interleaved rounds.\n")
-            print(figures.table(results))
+            print(f"\n{machine}\n\n{figures.table(results)}")
 
 
 if __name__ == "__main__":

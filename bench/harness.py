@@ -25,10 +25,10 @@ class Timings:
     seconds: list[float] = field(default_factory=list)
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
+    def timed(self, each_of: int = 1) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.seconds.append(time.perf_counter() - start)
+        self.seconds.append((time.perf_counter() - start) / each_of)
 
     @property
     def median(self) -> float:
@@ -65,9 +65,11 @@ def sync_mount(root: Path) -> None:
         os.fsync(descriptor)
 
 
-def run(*command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> bytes:
+def run(
+    *command: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None, input: bytes = b""
+) -> bytes:
     """The output of a command that must succeed."""
-    done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    done = subprocess.run(command, cwd=cwd, env=env, input=input, capture_output=True)
     if done.returncode != 0:
         raise Failure(f"{shlex.join(map(str, command))} failed:\n{done.stderr.decode(errors='replace')[-2000:]}")
     return done.stdout

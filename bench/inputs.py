@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import sys
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from bench import trees
 from bench.harness import Failure, note, run
+from bench.peers import ShadowGit
 
 CACHE = Path(__file__).resolve().parent / ".inputs"
 
@@ -58,7 +60,65 @@ def tar(count: int) -> Path:
     return _cached(f"tree-{count}.tar", pack)
 
 
-def _cached(name: str, make: Callable[[Path], None]) -> Path:
+def repository(count: int) -> Path:
+    """That tree as a packed git repository."""
+    return _cached(f"tree-{count}.git", lambda folder: ShadowGit(tree(count), folder))
+
+
+def npm_app() -> Path:
+    """`app` has a package.json and its lock file, and `cache` has all that they need."""
+
+    def resolve(folder: Path) -> None:
+        app = folder / "app"
+        app.mkdir(parents=True)
+        dependencies = {"express": "4.21.2", "eslint": "8.57.1", "lodash": "4.17.21", "react-dom": "18.3.1"}
+        (app / "package.json").write_text(json.dumps({"private": True, "dependencies": dependencies}))
+        # The second time it installs from the lock file, for which it may ask the registry in another way.
+        for _ in range(2):
+            run("npm", "install", "--no-audit", "--no-fund", "--cache", folder / "cache", cwd=app)
+            shutil.rmtree(app / "node_modules")
+
+    return _cached("npm-app", resolve)
+
+
+def pip() -> tuple[Path, str, str]:
+    """A pip that can install into another environment."""
+    return (project() / "venv/bin/python", "-m", "pip")
+
+
+def wheels() -> Path:
+    return _cached("wheels", lambda folder: run(*pip(), "download", "-d", folder, PYPI_PACKAGES[0]))
+
+
+def c_project() -> Path:
+    """The C library of the tree-sitter parser, with a Makefile."""
+
+    def unpack(folder: Path) -> None:
+        run("npm", "pack", "tree-sitter@0.21.1", cwd=folder.parent)
+        run("tar", "-xf", "tree-sitter-0.21.1.tgz", cwd=folder.parent)
+        (folder.parent / "package/vendor/tree-sitter/lib").rename(folder)
+        (folder / "Makefile").write_text(
+            "CFLAGS = -fPIC -Iinclude -Isrc\n"
+            "library.so: $(patsubst %.c,%.o,$(filter-out src/lib.c,$(wildcard src/*.c)))\n\t$(CC) -shared -o $@ $^\n"
+        )
+
+    return _cached("c-project", unpack)
+
+
+def mixed_data(size: int) -> Path:
+    """Pieces of 1 MiB: two in five from the large tree's tar, and the rest random, as media and archives are."""
+
+    def mix(path: Path) -> None:
+        generator = random.Random(0)
+        with open(tar(50_000), "rb") as real, open(path, "wb") as file:
+            for number in range(size >> 20):
+                piece = real.read(1 << 20) if number % 5 in (0, 2) else b""
+                file.write(piece + generator.randbytes((1 << 20) - len(piece)))
+
+    return _cached(f"mixed-{size}", mix)
+
+
+def _cached(name: str, make: Callable[[Path], object]) -> Path:
     path = CACHE / name
     if not path.exists():
         note(f"making {path}")
@@ -68,5 +128,5 @@ def _cached(name: str, make: Callable[[Path], None]) -> Path:
         staging.mkdir(parents=True)
         make(staging / name)
         os.rename(staging / name, path)
-        staging.rmdir()
+        shutil.rmtree(staging)
     return path

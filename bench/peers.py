@@ -9,21 +9,21 @@ from pathlib import Path
 
 from bench.harness import run
 
+GIT_ENV = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **{f"GIT_{role}_NAME": "bench" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "bench@example.com" for role in ("AUTHOR", "COMMITTER")},
+}
+
 
 class ShadowGit:
     """A repository that lies beside the tree that it tracks. It starts with one commit of every file."""
 
     def __init__(self, tree: Path, repository: Path) -> None:
         self.tree = tree
-        self._env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | {
-            "GIT_DIR": str(repository),
-            "GIT_WORK_TREE": str(tree),
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-        }
+        self._env = GIT_ENV | {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(tree)}
         self.run("init")
-        self.run("config", "user.name", "bench")
-        self.run("config", "user.email", "bench@example.com")
         self.run("add", "-A", "-f")
         # Git would otherwise pack these objects in the background, while it is being timed.
         self.run("-c", "gc.auto=0", "-c", "maintenance.auto=false", "commit", "-qm", "first")

@@ -13,6 +13,8 @@ import avfs
 from avfs_store.tables import Table
 from bench.harness import verify
 
+FULL_SIZE = 50_000
+
 
 @dataclass(frozen=True)
 class Rig:
@@ -21,6 +23,10 @@ class Rig:
     rounds: int
     files: int
     """How many the large tree has."""
+
+    def scaled(self, size: int) -> int:
+        """A size of the full run, made smaller along with the large tree for a quick trial."""
+        return size * self.files // FULL_SIZE
 
     def store_bytes(self) -> int:
         """The pages that hold data. The file's size would hide whatever fits into its free pages."""

@@ -3,11 +3,32 @@
 from collections.abc import Callable, Iterator
 
 from bench.figures import Figure
-from bench.groups import fork, snapshot, untar
+from bench.groups import (
+    audit,
+    backup,
+    checkpoints,
+    fork,
+    large_file,
+    latency,
+    memory,
+    neighbours,
+    programs,
+    scale,
+    untar,
+)
 from bench.rig import Rig
 
 GROUPS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
-    "snapshot": snapshot.measure,
-    "fork": fork.measure,
+    "programs": programs.measure,
     "untar": untar.measure,
+    "audit": audit.measure,
+    "large-file": large_file.measure,
+    "neighbours": neighbours.measure,
+    "checkpoints": checkpoints.measure,
+    "fork": fork.measure,
+    "scale": scale.measure,
+    "import": backup.measure_import,
+    "size": backup.measure_size,
+    "latency": latency.measure,
+    "memory": memory.measure,
 }

@@ -24,9 +24,16 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
             os.listdir(child.path)
             sync_mount(child.path)
         growth.append(rig.store_bytes() - before)
-        trees.verify_contents(child.path, expected)
+        if len(growth) == 1:
+            trees.verify_contents(child.path, expected)
+        verify(not child.diff(parent), "the fork equals its parent")
         # Not deleted: the next fork would fill the room that this one left.
         child.unmount()
+
+    def fork_unmounted(timings: Timings) -> None:
+        with timings.timed():
+            child = parent.fork(f"unmounted-{len(timings.seconds)}", mount=False)
+        verify(not child.diff(parent), "the fork equals its parent")
 
     def copy(timings: Timings) -> None:
         target = rig.folder / "copy"
@@ -36,6 +43,8 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
         trees.verify_contents(target, expected)
         shutil.rmtree(target)
 
-    forking, copying = interleave({"avfs": fork, "cp -a": copy}, rig.rounds, rig.folder)
-    yield figures.faster(f"Mounted fork, {rig.files:,} files", forking, copying, at_least=20)
+    trials = {"avfs": fork, "unmounted": fork_unmounted, "cp -a": copy}
+    forking, unmounted, copying = interleave(trials, rig.rounds, rig.folder)
+    yield figures.faster(f"Unmounted fork, {rig.files:,} files", unmounted, copying, at_least=1000)
+    yield figures.faster(f"Mounted fork, {rig.files:,} files", forking, copying, at_least=100)
     yield figures.smaller("Store pages that a fork adds", growth, under=64 << 10)
