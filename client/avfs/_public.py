@@ -22,6 +22,7 @@ from avfs._errors import (
     Unreachable,
 )
 from avfs._progress import Progress
+from avfs._subjects.attempts import Attempt
 from avfs._subjects.audit import Event, QueryResult
 from avfs._subjects.bisection import Bisection, BisectStep
 from avfs._subjects.calls import Call, CallStatus, OpenCall
@@ -37,6 +38,7 @@ from avfs._workspace import Workspace
 
 __all__ = [
     "AlreadyExists",
+    "Attempt",
     "BisectStep",
     "Bisection",
     "Call",

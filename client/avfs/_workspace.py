@@ -1,5 +1,6 @@
 """A workspace: one class for each subject, put together."""
 
+from avfs._subjects.attempts import AttemptMethods
 from avfs._subjects.audit import AuditMethods
 from avfs._subjects.bisection import BisectMethods
 from avfs._subjects.calls import CallMethods
@@ -17,6 +18,7 @@ from avfs._subjects.traces import TraceMethods
 
 class Workspace(
     BisectMethods,
+    AttemptMethods,
     RunMethods,
     AuditMethods,
     TraceMethods,

@@ -6,8 +6,9 @@ from typing import Literal, Unpack
 
 from avfs._errors import FailedPrecondition, InvalidArgument, NotFound
 from avfs._subjects.calls import Call
-from avfs._subjects.runs import CommandLine
-from avfs._subjects.throwaway import RunOptions, ThrowawayMethods
+from avfs._subjects.forks import ForkMethods
+from avfs._subjects.runs import CommandLine, RunMethods
+from avfs._subjects.throwaway import Batch, RunOptions, cleared_away
 
 _CANNOT_TELL = 125  # As for `git bisect run`.
 
@@ -37,7 +38,7 @@ class Bisection:
     steps: tuple[BisectStep, ...]
 
 
-class BisectMethods(ThrowawayMethods):
+class BisectMethods(RunMethods, ForkMethods):
     def bisect(
         self,
         command: CommandLine,
@@ -63,7 +64,7 @@ class BisectMethods(ThrowawayMethods):
         steps: dict[str, BisectStep] = {}
         outputs: dict[str, str] = {}
 
-        with self._batch("bisect") as batch:
+        with cleared_away(self._connection, Batch(self.name, "bisect")) as batch:
 
             def passes(revision: str) -> bool | None:
                 if revision not in steps:

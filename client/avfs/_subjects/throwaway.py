@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from typing import TypedDict
 
 from avfs._errors import Error
-from avfs._subjects.forks import ForkMethods
-from avfs._subjects.runs import ExtraPaths, RunMethods
+from avfs._subjects.runs import ExtraPaths
+from avfs._transport.connection import Connection
 from avfs_proto.v1 import workspaces_pb2 as pb
 
 
@@ -26,7 +26,7 @@ class RunOptions(TypedDict, total=False):
 class Batch:
     """The names and labels of one command's forks."""
 
-    def __init__(self, parent: str, purpose: str, token: str | None) -> None:
+    def __init__(self, parent: str, purpose: str, token: str | None = None) -> None:
         self._stem = f"{parent[:40]}-{purpose}-{token or os.urandom(4).hex()}"
         self.labels = {"throwaway": purpose, "batch": self._stem}
         self.keep = False
@@ -35,15 +35,13 @@ class Batch:
         return f"{self._stem}-{number}"
 
 
-class ThrowawayMethods(RunMethods, ForkMethods):
-    @contextmanager
-    def _batch(self, purpose: str, token: str | None = None) -> Iterator[Batch]:
-        batch = Batch(self.name, purpose, token)
-        try:
-            yield batch
-        finally:
-            # By label, which also finds a fork whose making was interrupted before its answer came.
-            if not batch.keep:
-                with suppress(Error):
-                    request = pb.DeleteRequest(labels=batch.labels, force=True)
-                    self._connection.unary("Workspaces/Delete", request, pb.DeleteResponse, repeatable=True)
+@contextmanager
+def cleared_away(connection: Connection, batch: Batch) -> Iterator[Batch]:
+    try:
+        yield batch
+    finally:
+        # By label, which also finds a fork whose making was interrupted before its answer came.
+        if not batch.keep:
+            with suppress(Error):
+                request = pb.DeleteRequest(labels=batch.labels, force=True)
+                connection.unary("Workspaces/Delete", request, pb.DeleteResponse, repeatable=True)

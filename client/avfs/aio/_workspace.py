@@ -89,3 +89,5 @@ class Workspace:
     run = twin(Blocking.run)
 
     bisect = twin(Blocking.bisect)
+
+    try_each = twin(Blocking.try_each)

@@ -31,6 +31,7 @@ _ROWS = (
     ("call end", "calls", "snapshot, and close a tool call"),
     ("run", "runs", "run a command in a sandbox, as one call"),
     ("timeline", "calls", "list tool calls, oldest first"),
+    ("try", "experiments", "run commands side by side in forks, and check each"),
     ("bisect", "experiments", "find the first call after which a command fails"),
     ("events", "audit", "list or follow what programs and the API did"),
     ("query", "audit", "run read-only SQL over calls, events, commits and changes"),

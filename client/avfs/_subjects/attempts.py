@@ -1,0 +1,139 @@
+"""Best of N: several commands side by side, each in a fork."""
+
+import contextvars
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self, Unpack
+
+from avfs._errors import Error, InvalidArgument
+from avfs._subjects.changes import ChangeKind, ChangeMethods
+from avfs._subjects.forks import ForkMethods
+from avfs._subjects.history import HistoryMethods
+from avfs._subjects.merges import MergeMethods
+from avfs._subjects.runs import CommandLine, RunMethods
+from avfs._subjects.throwaway import Batch, RunOptions, cleared_away
+from avfs._transport import cancellation
+
+_RESULT = "call:1"
+"""What the command left. What the check writes after that is neither counted nor merged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """How one command fared."""
+
+    number: int
+    command: CommandLine
+    workspace: str
+    status: Literal["passed", "failed", "error", "timeout"]
+    """`failed` is the check's verdict. After `error`, the command's own failure, the check was not run."""
+    exit_code: int
+    """Of whichever ran last."""
+    duration_ms: float
+    """Of the command and the check together."""
+    files: int
+    added: int
+    """Lines, outside opaque and git-ignored folders."""
+    removed: int
+    output: str
+    """The end of what was printed last."""
+    merged: bool = False
+
+
+class AttemptMethods(RunMethods, ChangeMethods, ForkMethods, HistoryMethods, MergeMethods):
+    def try_each(
+        self,
+        commands: Sequence[CommandLine],
+        check: CommandLine,
+        *,
+        merge: bool = False,
+        keep: bool = False,
+        on_attempt: Callable[[Attempt], object] | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> list[Attempt]:
+        """Runs each command and then `check` in a fork of its own. `merge` takes the first in order that passes.
+
+        The forks stay for you to look at, unless one was merged; with `keep` or a request id they stay then too.
+        """
+        import hashlib
+
+        if isinstance(commands, str) or not commands or not all(commands) or not check:
+            raise InvalidArgument("give a list of commands and a check, none of them empty")
+        token = hashlib.sha256(request_id.encode(errors="replace")).hexdigest()[:8] if request_id else None
+        with cleared_away(self._connection, Batch(self.name, "try", token)) as batch:
+            batch.keep = bool(request_id)
+            names = [batch.name(number) for number in range(1, len(commands) + 1)]
+            forks = self.fork_many(names, labels=batch.labels, request_id=request_id, if_head=if_head)
+            attempts = self._side_by_side(forks, commands, check, options, retriable=bool(request_id))
+            batch.keep = True
+            if on_attempt:
+                for attempt in attempts:
+                    on_attempt(attempt)
+            winner = next((attempt for attempt in attempts if attempt.status == "passed"), None)
+            if merge and winner:
+                revision = f"{winner.workspace}@{_RESULT}"
+                try:
+                    self.merge(revision, request_id=token and f"try-{token}")
+                except Error as error:
+                    error.hint = f"the forks are kept; run 'avfs merge {revision} --into {self.name}' for details"
+                    raise
+                attempts[winner.number - 1] = replace(winner, merged=True)
+                batch.keep = keep or bool(request_id)
+        return attempts
+
+    def _side_by_side(
+        self,
+        forks: list[Self],
+        commands: Sequence[CommandLine],
+        check: CommandLine,
+        options: RunOptions,
+        *,
+        retriable: bool,
+    ) -> list[Attempt]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        scopes = [cancellation.Cancellation() for _ in forks]
+
+        def cancel() -> None:
+            for scope in scopes:
+                scope.cancel()
+
+        def work(index: int) -> Attempt:
+            cancellation.CURRENT.set(scopes[index])
+            return forks[index]._attempt(index + 1, commands[index], check, options, retriable)
+
+        if outer := cancellation.CURRENT.get():
+            outer.watch(cancel)
+        with ThreadPoolExecutor(len(forks), thread_name_prefix="avfs-try") as threads:
+            try:
+                return list(threads.map(lambda index: contextvars.Context().run(work, index), range(len(forks))))
+            finally:
+                cancel()
+
+    def _attempt(
+        self, number: int, command: CommandLine, check: CommandLine, options: RunOptions, retriable: bool
+    ) -> Attempt:
+        last = first = self.run(command, tool="try", request_id=f"{self.name}-run" if retriable else None, **options)
+        duration = first.duration_ms
+        if not first.exit_code:
+            last = self.run(check, tool="check", request_id=f"{self.name}-check" if retriable else None, **options)
+            duration += last.duration_ms
+        changes = self.diff("before:1", _RESULT, detail="counts", fold=True)
+        plain = [change for change in changes if change.kind != ChangeKind.FOLDED]
+        status: Literal["passed", "failed", "error", "timeout"] = (
+            "timeout" if last.timed_out else "error" if first.exit_code else "failed" if last.exit_code else "passed"
+        )
+        return Attempt(
+            number=number,
+            command=command,
+            workspace=self.name,
+            status=status,
+            exit_code=last.exit_code,
+            duration_ms=duration,
+            files=len(plain),
+            added=sum(change.added for change in plain),
+            removed=sum(change.removed for change in plain),
+            output=(last.stdout[-2000:] + last.stderr[-2000:]).decode(errors="replace"),
+        )
