@@ -7,10 +7,16 @@ reaches trio through the module attribute `pyfuse3.trio`, so this puts a stand-i
 import os
 import select
 import threading
+from time import perf_counter
 from types import SimpleNamespace
 
 import pyfuse3
 import trio
+
+from avfs_daemon.mount import heap
+
+_SPIN_SECONDS = 0.0001
+_IDLE_MILLISECONDS = 3000
 
 between_requests = threading.Lock()
 """The loop holds it except while it waits. Whoever takes it stops the loop, with no request half done."""
@@ -30,6 +36,7 @@ class _Wait:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._descriptor = -1
+        self._in_a_burst = False
 
     async def readable(self, descriptor: int) -> None:
         if descriptor != self._descriptor:
@@ -40,9 +47,22 @@ class _Wait:
             self._poll.register(descriptor, select.POLLIN)
         between_requests.release()
         try:
-            self._poll.poll()
+            self._until_request()
         finally:
             between_requests.acquire()
+
+    def _until_request(self) -> None:
+        """In a burst, the next request comes sooner than a sleeping core wakes up, so stay awake for a moment."""
+        poll = self._poll.poll
+        began = perf_counter()
+        while self._in_a_burst and perf_counter() - began < _SPIN_SECONDS:
+            if poll(0):
+                return
+            os.sched_yield()
+        if not poll(_IDLE_MILLISECONDS):
+            heap.release_freed_memory()
+            poll()
+        self._in_a_burst = perf_counter() - began < 2 * _SPIN_SECONDS
 
 
 def serve() -> None:

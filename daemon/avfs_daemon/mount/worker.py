@@ -19,7 +19,7 @@ import msgspec
 import pyfuse3
 
 from avfs_daemon import logs
-from avfs_daemon.mount import control, loop
+from avfs_daemon.mount import control, heap, loop, trimmer
 from avfs_daemon.mount.adapter import Adapter, XattrAdapter
 from avfs_daemon.mount.control import AskIdle, Hello, Perform, Reply, Start, Stop
 from avfs_daemon.mount.herald import Herald
@@ -50,6 +50,7 @@ def run(start: Start, connection: socket.socket) -> NoReturn:
     sys.setswitchinterval(0.0002)
     # Nodes come in great numbers and are freed by their counts, so the cycle collector would mostly cause pauses.
     gc.set_threshold(100_000, 50, 100)
+    heap.keep_freed_memory()
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:
         worker = _Worker(start)
@@ -79,6 +80,7 @@ class _Worker:
         self._cache = self._owner.kernel = MountCache(adapter)
         self._talking = threading.Lock()
         _thread(self._serve)
+        _thread(trimmer.keep_trimming, self._owner.tree, self._cache)
         self._cache.probe(start.mount_path)
         self._connection = os.minor(os.stat(start.mount_path).st_dev)
         self._cache.herald = Herald(adapter.stage, start.mount_path, workspace.opaque)

@@ -7,6 +7,9 @@ from avfs_store.entries import Entry
 from avfs_store.objects import Reader
 from avfs_store.writer import Writer
 
+# A write of this size is kept as it came. Joining it to the one before would copy it.
+_LARGE_WRITE = 64 << 10
+
 
 class Layer:
     """The changes to one file between two saves, as sorted segments that do not overlap. A save freezes it."""
@@ -17,7 +20,7 @@ class Layer:
         self.size = size
         self.keep = size  # what lies beneath is cut off here
         self.starts: list[int] = []
-        self.segments: list[bytearray] = []
+        self.segments: list[bytes | bytearray] = []
 
     def write(self, offset: int, data: bytes) -> None:
         starts, segments = self.starts, self.segments
@@ -28,14 +31,20 @@ class Layer:
         beyond = bisect_left(starts, end, first)
         if beyond > first:
             # Of the segments that start inside the new bytes, only the last can reach past them.
-            rest = segments[beyond - 1]
+            rest = self._changeable(beyond - 1)
             del rest[: end - starts[beyond - 1]]
             starts[first:beyond], segments[first:beyond] = ([end], [rest]) if rest else ([], [])
-        if first and (within := offset - starts[first - 1]) <= len(segments[first - 1]):
-            segments[first - 1][within : within + len(data)] = data
+        if first and (within := offset - starts[first - 1]) < len(segments[first - 1]) + (len(data) < _LARGE_WRITE):
+            self._changeable(first - 1)[within : within + len(data)] = data
         else:
             starts.insert(first, offset)
-            segments.insert(first, bytearray(data))
+            segments.insert(first, data)
+
+    def _changeable(self, index: int) -> bytearray:
+        segment = self.segments[index]
+        if not isinstance(segment, bytearray):
+            segment = self.segments[index] = bytearray(segment)
+        return segment
 
     def truncate(self, size: int) -> None:
         self.size = size
@@ -43,7 +52,7 @@ class Layer:
         beyond = bisect_left(self.starts, size)
         del self.starts[beyond:], self.segments[beyond:]
         if beyond:
-            del self.segments[-1][size - self.starts[-1] :]
+            del self._changeable(-1)[size - self.starts[-1] :]
 
     def held_bytes(self) -> int:
         return sum(map(len, self.segments))

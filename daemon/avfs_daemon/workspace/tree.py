@@ -8,6 +8,8 @@ from avfs_store import trees
 from avfs_store.entries import ROOT_INODE, Entry, new_inodes
 from avfs_store.objects import Reader
 
+_CROWD = 4096
+
 
 class LiveTree:
     """Every method needs `lock` to be held."""
@@ -25,6 +27,8 @@ class LiveTree:
         self.stale_names: set[tuple[int, bytes]] = set()  # changed through the API, and the kernel has yet to hear
         self.unsaved = threading.Event()
         self.unsaved_bytes = 0
+        self.crowded = threading.Event()  # set now and then, as the kernel comes to know more
+        self._exposures = 0
         self.trail = Trail(self.unsaved)
 
     def child(self, folder: Folder, name: bytes) -> Node | None:
@@ -108,6 +112,9 @@ class LiveTree:
                 number = next(self.inodes)
             node.number = number
             self.known[number] = node
+            self._exposures += 1
+            if self._exposures % _CROWD == 0:
+                self.crowded.set()
         node.lookups += 1
 
     def forget(self, number: int, count: int) -> None:
@@ -130,3 +137,5 @@ class LiveTree:
                 return
             node, name = node.names.pop()
             del node.children[name]
+            if not node.children:
+                node.children.clear()  # A dict keeps its room until it is cleared.
