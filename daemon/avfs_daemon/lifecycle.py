@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from avfs_daemon.supervisor import Supervisor
 from avfs_daemon.workspace import owner
 from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_proto.home import Home
-from avfs_store import commits, diff, events, leases, names, requests, room, workspaces
+from avfs_store import calls, commits, diff, events, leases, names, requests, room, workspaces
 from avfs_store.commits import Commit, State
 from avfs_store.database import Txn
 from avfs_store.errors import AlreadyExists, FailedPrecondition, InvalidArgument, quoted
@@ -65,12 +65,25 @@ class Lifecycle:
         self._mount_path(name, placement)
 
     def create(
-        self, workspace: Workspace, writer: Writer, state: State, message: str, placement: Placement, request: Request
+        self,
+        workspace: Workspace,
+        writer: Writer,
+        state: State,
+        message: str,
+        placement: Placement,
+        request: Request,
+        past: Sequence[calls.Call] = (),
     ) -> Workspace:
-        """With a message it counts as imported."""
+        """With a message it counts as imported. `past` are calls that were made elsewhere, numbered from 1."""
         cause = "import" if message else "create"
         first = Commit(state, (), 0, time.time_ns(), message or "Create", cause, workspace.id, workspace.name)
-        return self.add([workspace], writer, Pointer(commits.store(writer, first), state), placement, request)[0]
+        head = commits.store(writer, first)
+
+        def record_past(txn: Txn) -> None:
+            for call in past:
+                calls.put(txn, workspace.id, replace(call, before=head, after=head))
+
+        return self.add([workspace], writer, Pointer(head, state, calls=len(past)), placement, request, record_past)[0]
 
     def fork(
         self,
@@ -112,9 +125,15 @@ class Lifecycle:
             return self.add(inherited, writer, start, placement, request)
 
     def add(
-        self, new: Sequence[Workspace], writer: Writer, start: Pointer, placement: Placement, request: Request
+        self,
+        new: Sequence[Workspace],
+        writer: Writer,
+        start: Pointer,
+        placement: Placement,
+        request: Request,
+        also: Callable[[Txn], None] | None = None,
     ) -> list[Workspace]:
-        """Commit what `writer` holds along with the new workspaces, and mount them."""
+        """Commit what `writer` holds along with the new workspaces, and mount them. `also` runs in that transaction."""
         with self._claiming([workspace.name for workspace in new], placement), self._supervisor.holding(*new):
             if (earlier := self.made_earlier(request)) is not None:
                 return earlier
@@ -125,6 +144,8 @@ class Lifecycle:
                 for workspace in new:
                     workspaces.add(txn, workspace, start)
                     _log(txn, workspace, "fork" if workspace.forked_from else "create-workspace", start.head)
+                if also:
+                    also(txn)
                 requests.record(txn, request, [workspace.id for workspace in new])
             try:
                 for workspace in new:

@@ -12,7 +12,7 @@ from avfs._wire import PIECE_BYTES
 from avfs_proto.v1 import common_pb2 as common
 from avfs_proto.v1.workspaces_pb2 import HardLink, ImportItem
 
-_KINDS = {
+KINDS = {
     stat.S_IFREG: common.KIND_FILE,
     stat.S_IFDIR: common.KIND_FOLDER,
     stat.S_IFLNK: common.KIND_SYMLINK,
@@ -104,7 +104,7 @@ class _Walk:
         kind = stat.S_IFMT(status.st_mode)
         if self._reading.excludes(path, kind == stat.S_IFDIR):
             return
-        if kind not in _KINDS:
+        if kind not in KINDS:
             self._reading.skip(path, "a device")
             return
         if kind == stat.S_IFDIR:
@@ -134,7 +134,7 @@ class _Walk:
         item = ImportItem()
         entry = item.entry
         entry.path = path
-        entry.kind = _KINDS[stat.S_IFMT(status.st_mode)]
+        entry.kind = KINDS[stat.S_IFMT(status.st_mode)]
         entry.mode = stat.S_IMODE(status.st_mode)
         entry.mtime_ns = max(-(1 << 63), min(status.st_mtime_ns, (1 << 63) - 1))
         self._reading.set_owner(entry, status.st_uid, status.st_gid)

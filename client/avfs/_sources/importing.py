@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 from typing import IO
 
 from avfs import _mount_table, _wire
-from avfs._errors import FailedPrecondition, NotFound, quoted
+from avfs._errors import FailedPrecondition, InvalidArgument, NotFound, quoted
 from avfs._progress import OnProgress
-from avfs._sources import folder
+from avfs._sources import folder, git
 from avfs._sources.compression import peeked
 from avfs._sources.job import Job, SourceFile
 from avfs._sources.reading import Reading
@@ -18,6 +19,9 @@ from avfs_proto.home import Home
 from avfs_proto.v1 import workspaces_pb2 as pb
 
 _READERS = {
+    b"# v2 git bundle\n": "git",
+    b"# v3 git bundle\n": "git",
+    b"SQLite format 3\0": "agentfs",
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
 }
@@ -30,14 +34,26 @@ def send(
     source: _wire.PathLike | IO[bytes],
     exclude: Iterable[str],
     progress: OnProgress | None,
+    *,
+    ref: str | None = None,
+    base: _wire.PathLike | None = None,
 ) -> tuple[pb.ImportResponse, Reading]:
     reading = Reading(exclude, xattrs=create.xattrs)
+    if ref == "" or base in ("", b""):
+        raise InvalidArgument("--ref and --base cannot be empty")
+    job = Job(connection, create, "Import a stream", reading, progress, ref)
+    if base is not None:
+        real = os.path.realpath(os.fsdecode(base))
+        job = replace(job, base=real, base_skips=_ours_below(real, connection))
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
-        job = Job(connection, create, _wire.text(f"Import {os.path.abspath(path)}"), reading, progress)
+        location = path if (is_url := git.is_url(path)) else os.path.abspath(path)
+        job = replace(job, message=_wire.text(f"Import {git.without_credentials(location)}" + f" at {ref}" * bool(ref)))
+        if is_url or (ref and os.path.isdir(path)):
+            _check_options(job, "git")
+            return git.send_repository(job, location), reading
         return _send_path(job, path), reading
     name = getattr(source, "name", None)
-    job = Job(connection, create, "Import a stream", reading, progress)
     return _send_file(job, source, quoted(name) if isinstance(name, str) else "the stream", None), reading
 
 
@@ -53,6 +69,7 @@ def _send_path(job: Job, path: str) -> pb.ImportResponse:
             raise kind(f"cannot read {quoted(path)}: {error.strerror}") from None
         if file is not None:
             return _send_file(job, file, quoted(path), path if os.path.isfile(path) else None)
+        _check_options(job, "folder")
         real = os.path.realpath(path)
         items = folder.items(root, job.reading, _ours_below(real, job.connection))
         return job.upload(items, folder=real if _wire.text(real) == real else "")
@@ -63,8 +80,16 @@ def _send_file(job: Job, file: IO[bytes], name: str, path: str | None) -> pb.Imp
     matches = [reader for signature, reader in _READERS.items() if start.startswith(signature)]
     # A tar starts with its first entry's name, which can be anything.
     reader = matches[0] if matches and start[257:263] not in (b"ustar\0", b"ustar ") else "tar"
+    _check_options(job, reader)
     answer: pb.ImportResponse = import_module(f"avfs._sources.{reader}").send(job, SourceFile(stream, name, path))
     return answer
+
+
+def _check_options(job: Job, reader: str) -> None:
+    if job.ref is not None and reader != "git":
+        raise InvalidArgument("--ref needs a git repository or bundle as the source")
+    if job.base is not None and reader != "agentfs":
+        raise InvalidArgument("--base needs an AgentFS database as the source")
 
 
 def _ours_below(source: str, connection: Connection) -> dict[bytes, str]:

@@ -3,9 +3,9 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from avfs import _wire
@@ -44,6 +44,11 @@ class Job:
     """For the first commit."""
     reading: Reading
     progress: OnProgress | None
+    ref: str | None = None
+    """Of a git source."""
+    base: str | None = None
+    """The folder beneath an AgentFS overlay."""
+    base_skips: Mapping[bytes, str] = field(default_factory=dict)
 
     def upload(self, items: Generator[pb.ImportItem, None, None], *, folder: str = "") -> pb.ImportResponse:
         with closing(items):
@@ -57,7 +62,7 @@ class Job:
         for item in items:
             batch.append(item)
             size += item.ByteSize()
-            entries += not item.HasField("piece")
+            entries += item.WhichOneof("item") in ("entry", "link")
             if size >= _wire.PIECE_BYTES:
                 yield pb.ImportRequest(items=batch)
                 batch, sent, size = [], sent + size, 0

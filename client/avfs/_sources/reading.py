@@ -19,7 +19,8 @@ class Reading:
         self.notices: list[str] = []
         self.unreadable: dict[str, str] = {}
         """The reason for each path."""
-        self._excluded = _compiled([exclude] if isinstance(exclude, str) else list(exclude))
+        self.patterns = [exclude] if isinstance(exclude, str) else list(exclude)
+        self._excluded = _compiled(self.patterns)
         self._uid, self._gid = os.geteuid(), os.getegid()
 
     def excludes(self, path: bytes, is_folder: bool) -> bool:

@@ -19,6 +19,8 @@ class WorkspacesMethods(ClientHandle):
         name: str,
         source: _wire.PathLike | IO[bytes] | None = None,
         *,
+        ref: str | None = None,
+        base: _wire.PathLike | None = None,
         at: _wire.PathLike | None = None,
         mount: bool = True,
         exclude: Iterable[str] = (),
@@ -33,8 +35,9 @@ class WorkspacesMethods(ClientHandle):
         request_id: str | None = None,
         if_head: str | None = None,
     ) -> Workspace:
-        """Makes a workspace: empty, or from a folder, a tar or an open tar, which is only read.
+        """Makes a workspace: empty, or from a folder, a git URL, or a file or open file, which is only read.
 
+        `ref` is a branch, tag or commit of a git source, and `base` the folder beneath an AgentFS overlay.
         `exclude` has the syntax of `.gitignore`. If some files cannot be read, the workspace is made without them
         and `IncompleteImport` carries it. A new workspace has no head, so any `if_head` is refused.
         `quota` is in bytes and `ttl` in seconds.
@@ -52,12 +55,14 @@ class WorkspacesMethods(ClientHandle):
             guard=_wire.guard(request_id, if_head),
         )
         if source is None:
+            if ref is not None or base is not None:
+                raise InvalidArgument("--ref and --base need a source")
             created = self._connection.unary("Workspaces/Create", request, pb.CreateResponse)
             return Workspace(self._connection, created.workspace)
 
         from avfs._sources import importing  # Slow to load, and few commands need it.
 
-        answer, reading = importing.send(self._connection, request, source, exclude, progress)
+        answer, reading = importing.send(self._connection, request, source, exclude, progress, ref=ref, base=base)
         workspace = Workspace(self._connection, answer.workspace, [*reading.notices, *answer.warnings])
         if reading.unreadable:
             raise _incomplete(workspace, reading.unreadable)

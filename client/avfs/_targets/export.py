@@ -49,7 +49,18 @@ class Export:
 
     def members(self, *, copy_links: bool = False) -> Iterator[Member | HardLink]:
         """The root, then all below it, depth first."""
-        with closing(self._items(copy_links)) as items:
+        request = pb.ExportFilesRequest(revision=self.revision, copy_links=copy_links)
+        return (step for step in self._steps(request) if not isinstance(step, bytes))
+
+    def changes(self, since: str, skip_names: list[bytes]) -> Iterator[Member | bytes]:
+        """What differs from the commit `since`, or from nothing. A bare path has been removed."""
+        request = pb.ExportFilesRequest(
+            revision=self.revision, copy_links=True, since=since and f"{self.workspace}@{since}", skip_names=skip_names
+        )
+        return (step for step in self._steps(request) if not isinstance(step, HardLink))
+
+    def _steps(self, request: pb.ExportFilesRequest) -> Iterator[Member | HardLink | bytes]:
+        with closing(self._items(request)) as items:
             ahead = next(items, None)
 
             def following(kind: str) -> Iterator[pb.ExportItem]:
@@ -62,12 +73,13 @@ class Export:
                 first, ahead = ahead, next(items, None)
                 if first.HasField("link"):
                     yield first.link
+                elif first.HasField("removed"):
+                    yield first.removed
                 elif first.HasField("entry"):
                     ranges = [item.range for item in following("range")]
                     yield Member(first.entry, ranges, (item.piece for item in following("piece")))
 
-    def _items(self, copy_links: bool) -> Generator[pb.ExportItem, None, None]:
-        request = pb.ExportFilesRequest(revision=self.revision, copy_links=copy_links)
+    def _items(self, request: pb.ExportFilesRequest) -> Generator[pb.ExportItem, None, None]:
         entries = size = 0
         with closing(self.connection.stream("Exports/ExportFiles", request, pb.ExportFilesResponse)) as parts:
             for part in parts:

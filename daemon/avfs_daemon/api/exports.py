@@ -1,14 +1,14 @@
 """avfs.v1.Exports"""
 
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import nullcontext
 
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches
 from avfs_proto.v1 import exports_pb2 as api
 from avfs_proto.v1.workspaces_pb2 import HardLink, Piece
-from avfs_store import files, trees
+from avfs_store import diff, files, paths
 from avfs_store.entries import Entry
 from avfs_store.errors import Damaged, quoted
 from avfs_store.objects import Reader
@@ -20,16 +20,26 @@ _BLOCK = 4096
 class Exports(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Exports"]
 
-    @rule(reads="revision")
+    @rule(reads=("revision", "since"))
     def export_files(self, request: api.ExportFilesRequest, caller: Caller) -> Iterator[api.ExportFilesResponse]:
-        with self.core.reading(self.core.resolve(request.revision)) as state:
-            for batch in batches(_items(self.core.reader, state.root, request.copy_links)):
+        core, skipped = self.core, set(request.skip_names)
+        with (
+            core.reading(core.resolve(request.revision)) as new,
+            core.reading(core.resolve(request.since)) if request.since else nullcontext() as old,
+        ):
+            changes = diff.changes(
+                core.reader, old.root if old else None, new.root, skip=lambda one: paths.split(one.path)[1] in skipped
+            )
+            for batch in batches(_items(core.reader, changes, request.copy_links)):
                 yield api.ExportFilesResponse(items=batch)
 
 
-def _items(reader: Reader, root: Entry, copy_links: bool) -> Iterator[api.ExportItem]:
+def _items(reader: Reader, changes: Iterator[diff.Change], copy_links: bool) -> Iterator[api.ExportItem]:
     first_names: dict[int, bytes] = {}
-    for path, entry in chain([(b"", root)], trees.walk(reader, root)):
+    for path, _, entry, _ in changes:
+        if entry is None:
+            yield api.ExportItem(removed=path)
+            continue
         shared = entry.links > 1 and not (entry.is_folder or copy_links)
         if shared and (first := first_names.setdefault(entry.inode, path)) != path:
             yield api.ExportItem(link=HardLink(path=path, existing=first))

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from time import time_ns
 
+from avfs_daemon.api.imported_records import ImportedRecords
 from avfs_daemon.api.messages import KINDS
 from avfs_proto.v1 import common_pb2
 from avfs_proto.v1.workspaces_pb2 import ImportItem
 from avfs_store import file_writer, paths
 from avfs_store.builder import TreeBuilder
+from avfs_store.commits import State
 from avfs_store.entries import MAX_FILE_SIZE, Entry
 from avfs_store.errors import InvalidArgument, quoted
 from avfs_store.file_writer import FileWriter
@@ -18,6 +20,7 @@ _MODES = {kind: bits for bits, kind in KINDS.items()}
 
 class Importer:
     def __init__(self, writer: Writer, *, xattrs: bool) -> None:
+        self.records = ImportedRecords(writer)
         self._writer = writer
         self._xattrs = xattrs
         self._builder = TreeBuilder(writer)
@@ -33,6 +36,10 @@ class Importer:
             kind = item.WhichOneof("item")
             if kind == "piece":
                 self._write(item.piece.offset, item.piece.data)
+            elif kind == "key":
+                self.records.add_key(item.key)
+            elif kind == "call":
+                self.records.add_call(item.call)
             elif kind == "discard":
                 self._last = None
             else:
@@ -42,9 +49,9 @@ class Importer:
                 else:
                     self._builder.link(paths.clean(item.link.path), paths.clean(item.link.existing))
 
-    def finish(self) -> Entry:
+    def finish(self) -> State:
         self._add_last()
-        return self._builder.finish()
+        return self.records.state(self._builder.finish(), self._now)
 
     def _begin(self, given: common_pb2.Entry) -> None:
         path = paths.clean(given.path)

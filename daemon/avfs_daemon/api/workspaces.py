@@ -62,9 +62,11 @@ class Workspaces(Service):
                     break
             else:
                 raise InvalidArgument("the import broke off before its end, so nothing was created")
-            state = State(importer.finish())
+            state = importer.finish()
             warnings = absolute_paths.warnings(writer, state.root)
-            made = self.core.lifecycle.create(workspace, writer, state, first.message or "Import", place, guard)
+            made = self.core.lifecycle.create(
+                workspace, writer, state, first.message or "Import", place, guard, importer.records.calls
+            )
         return api.ImportResponse(workspace=describe(self.core, made), warnings=warnings)
 
     @rule(writes="revision", owner="placement.at")

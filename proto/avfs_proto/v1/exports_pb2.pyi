@@ -28,19 +28,29 @@ class ExportFilesRequest(_message.Message):
 
     REVISION_FIELD_NUMBER: _builtins.int
     COPY_LINKS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    SKIP_NAMES_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """The revision to read."""
     copy_links: _builtins.bool
     """Give each name of a file as a file of its own, for a format that has no hard links."""
+    since: _builtins.str
+    """A revision that the client has already. Then only what differs from it in content, kind or mode is given."""
+    @_builtins.property
+    def skip_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Leave out whatever has one of these names, in any folder."""
+
     def __init__(
         self,
         *,
         revision: _builtins.str = ...,
         copy_links: _builtins.bool = ...,
+        since: _builtins.str = ...,
+        skip_names: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["copy_links", b"copy_links", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copy_links", b"copy_links", "revision", b"revision", "since", b"since", "skip_names", b"skip_names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -80,6 +90,9 @@ class ExportItem(_message.Message):
     LINK_FIELD_NUMBER: _builtins.int
     RANGE_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    removed: _builtins.bytes
+    """A path that `since` has and the revision lacks."""
     @_builtins.property
     def entry(self) -> _common_pb2.Entry:
         """The next entry."""
@@ -103,12 +116,13 @@ class ExportItem(_message.Message):
         link: _workspaces_pb2.HardLink | None = ...,
         range: Global___DataRange | None = ...,
         piece: _workspaces_pb2.Piece | None = ...,
+        removed: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range", "removed", b"removed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range", "removed", b"removed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "range", "piece"]  # noqa: Y015
+    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "range", "piece", "removed"]  # noqa: Y015
     _WhichOneofArgType_item: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_item) -> _WhichOneofReturnType_item | None: ...
 

@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from avfs_proto.v1 import calls_pb2 as avfs__proto_dot_v1_dot_calls__pb2
 from avfs_proto.v1 import common_pb2 as avfs__proto_dot_v1_dot_common__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61vfs_proto/v1/workspaces.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x04\n\tWorkspace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04head\x18\x04 \x01(\t\x12+\n\x07\x63reated\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x06labels\x18\x06 \x03(\x0b\x32\x1e.avfs.v1.Workspace.LabelsEntry\x12\x0e\n\x06xattrs\x18\x07 \x01(\x08\x12\x0e\n\x06source\x18\x08 \x01(\t\x12\x13\n\x0bknown_paths\x18\t \x03(\t\x12\x13\n\x0b\x66orked_from\x18\n \x01(\t\x12\x12\n\nfork_point\x18\x0b \x01(\t\x12\r\n\x05\x66iles\x18\x0c \x01(\x04\x12\x0c\n\x04size\x18\r \x01(\x04\x12\r\n\x05\x63\x61lls\x18\x0e \x01(\x04\x12\x0e\n\x06opaque\x18\x0f \x03(\t\x12-\n\thead_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmount_error\x18\x11 \x01(\t\x12\r\n\x05owner\x18\x12 \x01(\t\x12\r\n\x05quota\x18\x13 \x01(\x04\x12+\n\x07\x65xpires\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61udit\x18\x15 \x01(\x08\x12\x0c\n\x04idle\x18\x16 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\")\n\tPlacement\x12\x10\n\x08no_mount\x18\x01 \x01(\x08\x12\n\n\x02\x61t\x18\x02 \x01(\t\"\xbe\x02\n\rCreateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\tplacement\x18\x02 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x32\n\x06labels\x18\x03 \x03(\x0b\x32\".avfs.v1.CreateRequest.LabelsEntry\x12\x0e\n\x06xattrs\x18\x04 \x01(\x08\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x0e\n\x06opaque\x18\x06 \x03(\t\x12\r\n\x05owner\x18\x07 \x01(\t\x12\r\n\x05quota\x18\x08 \x01(\x04\x12&\n\x03ttl\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08no_audit\x18\n \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0e\x43reateResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"\x8c\x01\n\nImportItem\x12\x1f\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0e.avfs.v1.EntryH\x00\x12!\n\x04link\x18\x02 \x01(\x0b\x32\x11.avfs.v1.HardLinkH\x00\x12\x1f\n\x05piece\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.PieceH\x00\x12\x11\n\x07\x64iscard\x18\x04 \x01(\x08H\x00\x42\x06\n\x04item\"*\n\x08HardLink\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x10\n\x08\x65xisting\x18\x02 \x01(\x0c\"%\n\x05Piece\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x89\x01\n\rImportRequest\x12&\n\x06\x63reate\x18\x01 \x01(\x0b\x32\x16.avfs.v1.CreateRequest\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\"\n\x05items\x18\x04 \x03(\x0b\x32\x13.avfs.v1.ImportItem\x12\x0b\n\x03\x65nd\x18\x05 \x01(\x08\"I\n\x0eImportResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\xd5\x01\n\x0b\x46orkRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12%\n\tplacement\x18\x03 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x30\n\x06labels\x18\x04 \x03(\x0b\x32 .avfs.v1.ForkRequest.LabelsEntry\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x0c\x46orkResponse\x12&\n\nworkspaces\x18\x01 \x03(\x0b\x32\x12.avfs.v1.Workspace\x12\x10\n\x08warnings\x18\x02 \x03(\t\"L\n\x0cMountRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\t\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\"6\n\rMountResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"Q\n\x0eUnmountRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\"\x1f\n\x0fUnmountResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1f\n\nGetRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"4\n\x0bGetResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"n\n\x0bListRequest\x12\x30\n\x06labels\x18\x01 \x03(\x0b\x32 .avfs.v1.ListRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x0cListResponse\x12&\n\nworkspaces\x18\x01 \x03(\x0b\x32\x12.avfs.v1.Workspace\"\xb4\x01\n\rDeleteRequest\x12\x12\n\nworkspaces\x18\x01 \x03(\t\x12\x32\n\x06labels\x18\x02 \x03(\x0b\x32\".avfs.v1.DeleteRequest.LabelsEntry\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x1d\n\x05guard\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Guard\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x0e\x44\x65leteResponse\x12\x12\n\nworkspaces\x18\x01 \x03(\t2\xd3\x03\n\nWorkspaces\x12\x39\n\x06\x43reate\x12\x16.avfs.v1.CreateRequest\x1a\x17.avfs.v1.CreateResponse\x12;\n\x06Import\x12\x16.avfs.v1.ImportRequest\x1a\x17.avfs.v1.ImportResponse(\x01\x12\x33\n\x04\x46ork\x12\x14.avfs.v1.ForkRequest\x1a\x15.avfs.v1.ForkResponse\x12\x36\n\x05Mount\x12\x15.avfs.v1.MountRequest\x1a\x16.avfs.v1.MountResponse\x12<\n\x07Unmount\x12\x17.avfs.v1.UnmountRequest\x1a\x18.avfs.v1.UnmountResponse\x12\x30\n\x03Get\x12\x13.avfs.v1.GetRequest\x1a\x14.avfs.v1.GetResponse\x12\x35\n\x04List\x12\x14.avfs.v1.ListRequest\x1a\x15.avfs.v1.ListResponse0\x01\x12\x39\n\x06\x44\x65lete\x12\x16.avfs.v1.DeleteRequest\x1a\x17.avfs.v1.DeleteResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61vfs_proto/v1/workspaces.proto\x12\x07\x61vfs.v1\x1a\x19\x61vfs_proto/v1/calls.proto\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x04\n\tWorkspace\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04head\x18\x04 \x01(\t\x12+\n\x07\x63reated\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x06labels\x18\x06 \x03(\x0b\x32\x1e.avfs.v1.Workspace.LabelsEntry\x12\x0e\n\x06xattrs\x18\x07 \x01(\x08\x12\x0e\n\x06source\x18\x08 \x01(\t\x12\x13\n\x0bknown_paths\x18\t \x03(\t\x12\x13\n\x0b\x66orked_from\x18\n \x01(\t\x12\x12\n\nfork_point\x18\x0b \x01(\t\x12\r\n\x05\x66iles\x18\x0c \x01(\x04\x12\x0c\n\x04size\x18\r \x01(\x04\x12\r\n\x05\x63\x61lls\x18\x0e \x01(\x04\x12\x0e\n\x06opaque\x18\x0f \x03(\t\x12-\n\thead_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmount_error\x18\x11 \x01(\t\x12\r\n\x05owner\x18\x12 \x01(\t\x12\r\n\x05quota\x18\x13 \x01(\x04\x12+\n\x07\x65xpires\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61udit\x18\x15 \x01(\x08\x12\x0c\n\x04idle\x18\x16 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\")\n\tPlacement\x12\x10\n\x08no_mount\x18\x01 \x01(\x08\x12\n\n\x02\x61t\x18\x02 \x01(\t\"\xbe\x02\n\rCreateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\tplacement\x18\x02 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x32\n\x06labels\x18\x03 \x03(\x0b\x32\".avfs.v1.CreateRequest.LabelsEntry\x12\x0e\n\x06xattrs\x18\x04 \x01(\x08\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x0e\n\x06opaque\x18\x06 \x03(\t\x12\r\n\x05owner\x18\x07 \x01(\t\x12\r\n\x05quota\x18\x08 \x01(\x04\x12&\n\x03ttl\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08no_audit\x18\n \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x0e\x43reateResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"\xd0\x01\n\nImportItem\x12\x1f\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0e.avfs.v1.EntryH\x00\x12!\n\x04link\x18\x02 \x01(\x0b\x32\x11.avfs.v1.HardLinkH\x00\x12\x1f\n\x05piece\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.PieceH\x00\x12\x11\n\x07\x64iscard\x18\x04 \x01(\x08H\x00\x12#\n\x03key\x18\x05 \x01(\x0b\x32\x14.avfs.v1.ImportedKeyH\x00\x12\x1d\n\x04\x63\x61ll\x18\x06 \x01(\x0b\x32\r.avfs.v1.CallH\x00\x42\x06\n\x04item\")\n\x0bImportedKey\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"*\n\x08HardLink\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x10\n\x08\x65xisting\x18\x02 \x01(\x0c\"%\n\x05Piece\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x89\x01\n\rImportRequest\x12&\n\x06\x63reate\x18\x01 \x01(\x0b\x32\x16.avfs.v1.CreateRequest\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\"\n\x05items\x18\x04 \x03(\x0b\x32\x13.avfs.v1.ImportItem\x12\x0b\n\x03\x65nd\x18\x05 \x01(\x08\"I\n\x0eImportResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\x12\x10\n\x08warnings\x18\x02 \x03(\t\"\xd5\x01\n\x0b\x46orkRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05names\x18\x02 \x03(\t\x12%\n\tplacement\x18\x03 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x30\n\x06labels\x18\x04 \x03(\x0b\x32 .avfs.v1.ForkRequest.LabelsEntry\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x0c\x46orkResponse\x12&\n\nworkspaces\x18\x01 \x03(\x0b\x32\x12.avfs.v1.Workspace\x12\x10\n\x08warnings\x18\x02 \x03(\t\"L\n\x0cMountRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\n\n\x02\x61t\x18\x02 \x01(\t\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\"6\n\rMountResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"Q\n\x0eUnmountRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\"\x1f\n\x0fUnmountResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\"\x1f\n\nGetRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"4\n\x0bGetResponse\x12%\n\tworkspace\x18\x01 \x01(\x0b\x32\x12.avfs.v1.Workspace\"n\n\x0bListRequest\x12\x30\n\x06labels\x18\x01 \x03(\x0b\x32 .avfs.v1.ListRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"6\n\x0cListResponse\x12&\n\nworkspaces\x18\x01 \x03(\x0b\x32\x12.avfs.v1.Workspace\"\xb4\x01\n\rDeleteRequest\x12\x12\n\nworkspaces\x18\x01 \x03(\t\x12\x32\n\x06labels\x18\x02 \x03(\x0b\x32\".avfs.v1.DeleteRequest.LabelsEntry\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x1d\n\x05guard\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Guard\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x0e\x44\x65leteResponse\x12\x12\n\nworkspaces\x18\x01 \x03(\t2\xd3\x03\n\nWorkspaces\x12\x39\n\x06\x43reate\x12\x16.avfs.v1.CreateRequest\x1a\x17.avfs.v1.CreateResponse\x12;\n\x06Import\x12\x16.avfs.v1.ImportRequest\x1a\x17.avfs.v1.ImportResponse(\x01\x12\x33\n\x04\x46ork\x12\x14.avfs.v1.ForkRequest\x1a\x15.avfs.v1.ForkResponse\x12\x36\n\x05Mount\x12\x15.avfs.v1.MountRequest\x1a\x16.avfs.v1.MountResponse\x12<\n\x07Unmount\x12\x17.avfs.v1.UnmountRequest\x1a\x18.avfs.v1.UnmountResponse\x12\x30\n\x03Get\x12\x13.avfs.v1.GetRequest\x1a\x14.avfs.v1.GetResponse\x12\x35\n\x04List\x12\x14.avfs.v1.ListRequest\x1a\x15.avfs.v1.ListResponse0\x01\x12\x39\n\x06\x44\x65lete\x12\x16.avfs.v1.DeleteRequest\x1a\x17.avfs.v1.DeleteResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,58 +45,60 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_DELETEREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_DELETEREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_WORKSPACE']._serialized_start=137
-  _globals['_WORKSPACE']._serialized_end=668
-  _globals['_WORKSPACE_LABELSENTRY']._serialized_start=623
-  _globals['_WORKSPACE_LABELSENTRY']._serialized_end=668
-  _globals['_PLACEMENT']._serialized_start=670
-  _globals['_PLACEMENT']._serialized_end=711
-  _globals['_CREATEREQUEST']._serialized_start=714
-  _globals['_CREATEREQUEST']._serialized_end=1032
-  _globals['_CREATEREQUEST_LABELSENTRY']._serialized_start=623
-  _globals['_CREATEREQUEST_LABELSENTRY']._serialized_end=668
-  _globals['_CREATERESPONSE']._serialized_start=1034
-  _globals['_CREATERESPONSE']._serialized_end=1089
-  _globals['_IMPORTITEM']._serialized_start=1092
-  _globals['_IMPORTITEM']._serialized_end=1232
-  _globals['_HARDLINK']._serialized_start=1234
-  _globals['_HARDLINK']._serialized_end=1276
-  _globals['_PIECE']._serialized_start=1278
-  _globals['_PIECE']._serialized_end=1315
-  _globals['_IMPORTREQUEST']._serialized_start=1318
-  _globals['_IMPORTREQUEST']._serialized_end=1455
-  _globals['_IMPORTRESPONSE']._serialized_start=1457
-  _globals['_IMPORTRESPONSE']._serialized_end=1530
-  _globals['_FORKREQUEST']._serialized_start=1533
-  _globals['_FORKREQUEST']._serialized_end=1746
-  _globals['_FORKREQUEST_LABELSENTRY']._serialized_start=623
-  _globals['_FORKREQUEST_LABELSENTRY']._serialized_end=668
-  _globals['_FORKRESPONSE']._serialized_start=1748
-  _globals['_FORKRESPONSE']._serialized_end=1820
-  _globals['_MOUNTREQUEST']._serialized_start=1822
-  _globals['_MOUNTREQUEST']._serialized_end=1898
-  _globals['_MOUNTRESPONSE']._serialized_start=1900
-  _globals['_MOUNTRESPONSE']._serialized_end=1954
-  _globals['_UNMOUNTREQUEST']._serialized_start=1956
-  _globals['_UNMOUNTREQUEST']._serialized_end=2037
-  _globals['_UNMOUNTRESPONSE']._serialized_start=2039
-  _globals['_UNMOUNTRESPONSE']._serialized_end=2070
-  _globals['_GETREQUEST']._serialized_start=2072
-  _globals['_GETREQUEST']._serialized_end=2103
-  _globals['_GETRESPONSE']._serialized_start=2105
-  _globals['_GETRESPONSE']._serialized_end=2157
-  _globals['_LISTREQUEST']._serialized_start=2159
-  _globals['_LISTREQUEST']._serialized_end=2269
-  _globals['_LISTREQUEST_LABELSENTRY']._serialized_start=623
-  _globals['_LISTREQUEST_LABELSENTRY']._serialized_end=668
-  _globals['_LISTRESPONSE']._serialized_start=2271
-  _globals['_LISTRESPONSE']._serialized_end=2325
-  _globals['_DELETEREQUEST']._serialized_start=2328
-  _globals['_DELETEREQUEST']._serialized_end=2508
-  _globals['_DELETEREQUEST_LABELSENTRY']._serialized_start=623
-  _globals['_DELETEREQUEST_LABELSENTRY']._serialized_end=668
-  _globals['_DELETERESPONSE']._serialized_start=2510
-  _globals['_DELETERESPONSE']._serialized_end=2546
-  _globals['_WORKSPACES']._serialized_start=2549
-  _globals['_WORKSPACES']._serialized_end=3016
+  _globals['_WORKSPACE']._serialized_start=164
+  _globals['_WORKSPACE']._serialized_end=695
+  _globals['_WORKSPACE_LABELSENTRY']._serialized_start=650
+  _globals['_WORKSPACE_LABELSENTRY']._serialized_end=695
+  _globals['_PLACEMENT']._serialized_start=697
+  _globals['_PLACEMENT']._serialized_end=738
+  _globals['_CREATEREQUEST']._serialized_start=741
+  _globals['_CREATEREQUEST']._serialized_end=1059
+  _globals['_CREATEREQUEST_LABELSENTRY']._serialized_start=650
+  _globals['_CREATEREQUEST_LABELSENTRY']._serialized_end=695
+  _globals['_CREATERESPONSE']._serialized_start=1061
+  _globals['_CREATERESPONSE']._serialized_end=1116
+  _globals['_IMPORTITEM']._serialized_start=1119
+  _globals['_IMPORTITEM']._serialized_end=1327
+  _globals['_IMPORTEDKEY']._serialized_start=1329
+  _globals['_IMPORTEDKEY']._serialized_end=1370
+  _globals['_HARDLINK']._serialized_start=1372
+  _globals['_HARDLINK']._serialized_end=1414
+  _globals['_PIECE']._serialized_start=1416
+  _globals['_PIECE']._serialized_end=1453
+  _globals['_IMPORTREQUEST']._serialized_start=1456
+  _globals['_IMPORTREQUEST']._serialized_end=1593
+  _globals['_IMPORTRESPONSE']._serialized_start=1595
+  _globals['_IMPORTRESPONSE']._serialized_end=1668
+  _globals['_FORKREQUEST']._serialized_start=1671
+  _globals['_FORKREQUEST']._serialized_end=1884
+  _globals['_FORKREQUEST_LABELSENTRY']._serialized_start=650
+  _globals['_FORKREQUEST_LABELSENTRY']._serialized_end=695
+  _globals['_FORKRESPONSE']._serialized_start=1886
+  _globals['_FORKRESPONSE']._serialized_end=1958
+  _globals['_MOUNTREQUEST']._serialized_start=1960
+  _globals['_MOUNTREQUEST']._serialized_end=2036
+  _globals['_MOUNTRESPONSE']._serialized_start=2038
+  _globals['_MOUNTRESPONSE']._serialized_end=2092
+  _globals['_UNMOUNTREQUEST']._serialized_start=2094
+  _globals['_UNMOUNTREQUEST']._serialized_end=2175
+  _globals['_UNMOUNTRESPONSE']._serialized_start=2177
+  _globals['_UNMOUNTRESPONSE']._serialized_end=2208
+  _globals['_GETREQUEST']._serialized_start=2210
+  _globals['_GETREQUEST']._serialized_end=2241
+  _globals['_GETRESPONSE']._serialized_start=2243
+  _globals['_GETRESPONSE']._serialized_end=2295
+  _globals['_LISTREQUEST']._serialized_start=2297
+  _globals['_LISTREQUEST']._serialized_end=2407
+  _globals['_LISTREQUEST_LABELSENTRY']._serialized_start=650
+  _globals['_LISTREQUEST_LABELSENTRY']._serialized_end=695
+  _globals['_LISTRESPONSE']._serialized_start=2409
+  _globals['_LISTRESPONSE']._serialized_end=2463
+  _globals['_DELETEREQUEST']._serialized_start=2466
+  _globals['_DELETEREQUEST']._serialized_end=2646
+  _globals['_DELETEREQUEST_LABELSENTRY']._serialized_start=650
+  _globals['_DELETEREQUEST_LABELSENTRY']._serialized_end=695
+  _globals['_DELETERESPONSE']._serialized_start=2648
+  _globals['_DELETERESPONSE']._serialized_end=2684
+  _globals['_WORKSPACES']._serialized_start=2687
+  _globals['_WORKSPACES']._serialized_end=3154
 # @@protoc_insertion_point(module_scope)

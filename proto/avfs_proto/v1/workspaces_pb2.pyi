@@ -3,6 +3,7 @@
 isort:skip_file
 Making, mounting and deleting workspaces."""
 
+from avfs_proto.v1 import calls_pb2 as _calls_pb2
 from avfs_proto.v1 import common_pb2 as _common_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -309,6 +310,8 @@ class ImportItem(_message.Message):
     LINK_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
     DISCARD_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    CALL_FIELD_NUMBER: _builtins.int
     discard: _builtins.bool
     """Leave the last entry out after all, because the rest of it could not be read."""
     @_builtins.property
@@ -323,6 +326,16 @@ class ImportItem(_message.Message):
     def piece(self) -> Global___Piece:
         """Bytes of the last entry, which must be a file, in rising order of offset. What no piece covers is a hole."""
 
+    @_builtins.property
+    def key(self) -> Global___ImportedKey:
+        """A key of the key-value state."""
+
+    @_builtins.property
+    def call(self) -> _calls_pb2.Call:
+        """A tool call that was made elsewhere and has ended. Calls are numbered as they come, keep their times, and have
+        the first commit before and after them.
+        """
+
     def __init__(
         self,
         *,
@@ -330,16 +343,44 @@ class ImportItem(_message.Message):
         link: Global___HardLink | None = ...,
         piece: Global___Piece | None = ...,
         discard: _builtins.bool = ...,
+        key: Global___ImportedKey | None = ...,
+        call: _calls_pb2.Call | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["discard", b"discard", "entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "discard", b"discard", "entry", b"entry", "item", b"item", "key", b"key", "link", b"link", "piece", b"piece"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["discard", b"discard", "entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "discard", b"discard", "entry", b"entry", "item", b"item", "key", b"key", "link", b"link", "piece", b"piece"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "piece", "discard"]  # noqa: Y015
+    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "piece", "discard", "key", "call"]  # noqa: Y015
     _WhichOneofArgType_item: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_item) -> _WhichOneofReturnType_item | None: ...
 
 Global___ImportItem: _TypeAlias = ImportItem  # noqa: Y015
+
+@_typing.final
+class ImportedKey(_message.Message):
+    """A key with its value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """1 to 255 bytes."""
+    value: _builtins.str
+    """JSON text of up to 1 MiB."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        value: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportedKey: _TypeAlias = ImportedKey  # noqa: Y015
 
 @_typing.final
 class HardLink(_message.Message):

@@ -14,7 +14,14 @@ from avfs.cli.output import counted, size_text
 
 @command(
     arg("name", metavar="WS", help="a letter, then up to 63 letters, digits, '.', '_' or '-'"),
-    arg("--from", dest="source", metavar="SOURCE", help="a folder, a tar (also gz, bz2, xz, zst), or - for stdin"),
+    arg(
+        "--from",
+        dest="source",
+        metavar="SOURCE",
+        help="a folder; a git URL; a tar, zip, .avfs, git bundle or AgentFS database; or - for such a file on stdin",
+    ),
+    arg("--ref", metavar="REF", help="of a git source: the branch, tag or commit to check out"),
+    arg("--base", metavar="DIR", help="of an AgentFS overlay: the folder that it holds the changes to"),
     options.PLACEMENT,
     options.EXCLUDE,
     flag("--xattrs", "keep extended attributes, which makes each write slower"),
@@ -41,6 +48,8 @@ def run_create(cli: Invocation, args: Arguments) -> None:
             workspace = cli.client().create(
                 args.name,
                 sys.stdin.buffer if args.source == "-" else args.source,
+                ref=args.ref,
+                base=args.base,
                 at=args.at,
                 mount=not args.no_mount,
                 exclude=args.exclude,

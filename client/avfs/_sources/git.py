@@ -1,0 +1,82 @@
+"""A git repository or bundle as a source: the result is a checkout, with a `.git` of its own."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from avfs._errors import Error, FailedPrecondition, InvalidArgument, quoted
+from avfs._sources import confined
+from avfs._sources.compression import Broken
+from avfs._sources.job import Job, SourceFile
+from avfs._sources.reading import Reading
+from avfs_proto.v1.workspaces_pb2 import ImportItem, ImportResponse
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_SCP_FORM = re.compile(r"[\w.-]+@[\w.-]+:.")
+_SCHEMES = ("http", "https", "ssh", "git+ssh", "git", "file")
+
+
+def is_url(source: str) -> bool:
+    return bool(_URL.match(source) or _SCP_FORM.match(source)) and not os.path.lexists(source)
+
+
+def without_credentials(text: str) -> str:
+    """The URL goes into history and into `.git/config`, where an agent reads it. A token can pose as a user's name."""
+    text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
+
+
+def send(job: Job, source: SourceFile) -> ImportResponse:
+    with _scratch() as scratch:
+        path = source.path or os.path.join(scratch, "bundle")
+        if source.path is None:
+            with open(path, "xb") as copy:
+                shutil.copyfileobj(source.stream, copy)
+        origin = os.path.abspath(path) if source.path else ""
+        return job.upload(confined.items(Clone(source.name, path, True, origin, job.ref, scratch), job.reading))
+
+
+def send_repository(job: Job, location: str) -> ImportResponse:
+    """`location` is a URL or an absolute path."""
+    origin = without_credentials(location)
+    if (url := _URL.match(location)) and url[1].lower() not in _SCHEMES:
+        raise InvalidArgument(f"{quoted(origin)} is not a git URL", "'avfs pull' takes a workspace from object storage")
+    with _scratch() as scratch:
+        return job.upload(confined.items(Clone(quoted(origin), location, False, origin, job.ref, scratch), job.reading))
+
+
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    if find_spec("dulwich") is None:
+        raise FailedPrecondition("reading git needs dulwich", "in avfs's folder, run: pip install '.[git]'")
+    return tempfile.TemporaryDirectory(prefix="avfs-git-")
+
+
+@dataclass(frozen=True)
+class Clone:
+    name: str
+    location: str
+    is_bundle: bool
+    origin: str
+    ref: str | None
+    scratch: str
+
+    def items(self, reading: Reading) -> Iterator[ImportItem]:
+        from avfs._sources import git_checkout, git_fetch
+
+        try:
+            with git_fetch.cloned(self) as repo:
+                yield from git_checkout.items(repo, reading)
+        except (Error, MemoryError):
+            raise
+        except Broken as error:
+            raise InvalidArgument(f"{self.name} {error}") from None
+        except Exception as error:  # dulwich raises a score of types, the builtin ones among them.
+            reason = without_credentials(f"{type(error).__name__}: {error}"[:500])
+            if self.is_bundle and not isinstance(error, OSError):
+                raise InvalidArgument(f"{self.name} is cut short or damaged ({reason})") from None
+            hint = "" if self.is_bundle else "give a git repository that you may read; download an archive first"
+            raise FailedPrecondition(f"cannot clone {self.name} ({reason})", hint) from None

@@ -1,0 +1,140 @@
+"""Making a `.git` folder as `git clone` would. No hook or setting of the source comes along."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from dulwich.client import get_transport_and_path
+from dulwich.config import StackedConfig
+from dulwich.objects import Commit, ObjectID, Tag
+from dulwich.refs import Ref, check_ref_format
+from dulwich.repo import Repo
+
+from avfs._errors import NotFound, quoted
+from avfs._sources.compression import Broken
+from avfs._sources.git import Clone
+
+_HEAD, _BRANCHES, _TAGS, _ORIGIN = Ref(b"HEAD"), b"refs/heads/", b"refs/tags/", b"refs/remotes/origin/"
+_SILENCE_SECONDS = 120
+_MAX_LINE = 8192
+
+
+class _Offer(NamedTuple):
+    refs: dict[bytes, ObjectID]
+    default: bytes = b""
+    """The ref that HEAD names, if the source says."""
+
+
+@contextmanager
+def cloned(clone: Clone) -> Iterator[Repo]:
+    """HEAD is what the caller asked for. There are no files yet."""
+    folder = os.path.join(clone.scratch, "checkout")
+    with Repo.init(folder, mkdir=True, config=StackedConfig([]), default_branch=b"main") as repo:
+        offer = _unbundle(repo, clone.location) if clone.is_bundle else _fetch(repo, clone)
+        for name in offer.refs:
+            if name != _HEAD and not (name.startswith(b"refs/") and check_ref_format(Ref(name))):
+                raise Broken(f"is refused: {quoted(name)} is not a name that git allows")
+        ref, commit = _chosen(repo, offer, clone) if offer.refs or clone.ref else (b"", None)
+        _set_up(repo, offer, clone.origin, ref, commit)
+    with Repo(folder) as repo:  # Afresh, to see the refs.
+        yield repo
+
+
+def _unbundle(repo: Repo, path: str) -> _Offer:
+    refs = {}
+    with open(path, "rb") as file:
+        file.readline(_MAX_LINE)
+        while (line := file.readline(_MAX_LINE)) != b"\n":
+            if line.startswith(b"-"):
+                raise Broken("holds only part of a history: make it with 'git bundle create FILE --all'")
+            if line.startswith(b"@"):
+                if line != b"@object-format=sha1\n":
+                    raise Broken(f"needs {quoted(line[1:].strip())}, which avfs cannot read")
+            elif found := re.fullmatch(rb"([0-9a-f]{40}) (.+)\n", line):
+                refs[found[2]] = ObjectID(found[1])
+            else:
+                raise Broken("is cut short or damaged in its list of refs")
+        repo.object_store.add_thin_pack(file.read, None)
+    return _Offer(refs)
+
+
+def _fetch(repo: Repo, clone: Clone) -> _Offer:
+    asked = os.fsencode(clone.ref or "")
+
+    def kept(refs: Mapping[Ref, ObjectID | None]) -> dict[bytes, ObjectID]:
+        return {
+            name: sha
+            for name, sha in refs.items()
+            if sha and sha.strip(b"0") and not name.endswith(b"^{}")
+            if name.startswith((_BRANCHES, _TAGS)) or name in (_HEAD, asked, b"refs/" + asked)
+        }
+
+    client, path = get_transport_and_path(clone.location, StackedConfig.default(), quiet=True, timeout=_SILENCE_SECONDS)
+    result = client.fetch(
+        path,
+        repo,
+        lambda refs, depth=None: sorted(set(kept(refs).values())),
+        ref_prefix=[_HEAD, _BRANCHES, _TAGS, *([asked, b"refs/" + asked] if b"/" in asked else [])],
+    )
+    if repo.object_format.name != "sha1":
+        raise Broken("names its objects with SHA-256, which avfs cannot read")
+    return _Offer(kept(result.refs), result.symrefs.get(_HEAD, b""))
+
+
+def _chosen(repo: Repo, offer: _Offer, clone: Clone) -> tuple[bytes, ObjectID]:
+    """The full name of the ref, if it is one, and its commit."""
+    refs, asked = offer.refs, os.fsencode(clone.ref or "HEAD")
+    if asked == _HEAD:
+        # A bundle does not say which branch HEAD is, and may have no HEAD.
+        usual = [offer.default, _BRANCHES + b"main", _BRANCHES + b"master", *sorted(refs)]
+        alike = [name for name in usual if name in refs and refs.get(_HEAD) in (None, refs[name])]
+        names = [name for name in alike if name.startswith(_BRANCHES)] + alike
+    else:
+        names = [prefix + asked for prefix in (b"", b"refs/", _BRANCHES, _TAGS, _ORIGIN) if prefix + asked in refs]
+    if names:
+        return names[0], _commit(repo, refs[names[0]])
+    if re.fullmatch(rb"[0-9a-fA-F]{4,40}", asked):
+        matches = {sha for sha in repo.object_store.iter_prefix(asked.lower()) if isinstance(repo[sha], Commit)}
+        if len(matches) == 1:
+            return b"", matches.pop()
+    branches = ", ".join(quoted(name.removeprefix(_BRANCHES)) for name in sorted(refs)[:20] if _BRANCHES in name)
+    raise NotFound(
+        f"{clone.name} has no branch, tag or single commit {quoted(asked)}", branches and f"it has {branches}"
+    )
+
+
+def _commit(repo: Repo, sha: ObjectID) -> ObjectID:
+    found = repo[sha]
+    while isinstance(found, Tag):
+        found = repo[found.object[1]]
+    if not isinstance(found, Commit):
+        raise Broken(f"has a {found.type_name.decode()} where a commit is needed")
+    return found.id
+
+
+def _set_up(repo: Repo, offer: _Offer, origin: str, ref: bytes, commit: ObjectID | None) -> None:
+    refs = {name: sha for name, sha in offer.refs.items() if name.startswith((_TAGS, _ORIGIN))}
+    refs |= {_ORIGIN + name[len(_BRANCHES) :]: sha for name, sha in offer.refs.items() if name.startswith(_BRANCHES)}
+    refs.pop(_ORIGIN + _HEAD, None)
+    if missing := [name for name, sha in refs.items() if sha not in repo.object_store]:
+        raise Broken(f"is damaged: it lacks the commit of {quoted(missing[0])}")
+    config = repo.get_config()
+    if origin:
+        config.set((b"remote", b"origin"), b"url", os.fsencode(origin))
+        config.set((b"remote", b"origin"), b"fetch", b"+refs/heads/*:refs/remotes/origin/*")
+    head = commit
+    if commit and ref.startswith((_BRANCHES, _ORIGIN)):
+        branch = ref.removeprefix(_BRANCHES if ref.startswith(_BRANCHES) else _ORIGIN)
+        refs[_BRANCHES + branch], head = commit, ObjectID(b"ref: " + _BRANCHES + branch)
+        if origin:
+            config.set((b"branch", branch), b"remote", b"origin")
+            config.set((b"branch", branch), b"merge", _BRANCHES + branch)
+    config.write_to_path()
+    # Packed, so that no name from the source becomes a path on the host.
+    with open(os.path.join(repo.controldir(), "packed-refs"), "wb") as file:
+        file.writelines(b"%s %s\n" % (sha, name) for name, sha in sorted(refs.items()))
+    if head:
+        with open(os.path.join(repo.controldir(), "HEAD"), "wb") as file:
+            file.write(head + b"\n")

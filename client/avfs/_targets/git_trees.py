@@ -1,0 +1,72 @@
+"""A workspace's files as git trees, kept up to date from one commit to the next."""
+
+from dataclasses import dataclass, field
+
+from avfs._git_names import is_dot_git, is_dot_gitmodules
+from avfs._targets.export import Member
+from avfs._targets.git_pack import Pack
+from avfs_proto.v1 import common_pb2 as common
+
+
+@dataclass(slots=True)
+class _Folder:
+    children: dict[bytes, "_Folder | tuple[bytes, bytes]"] = field(default_factory=dict)
+    """A file is its mode and its id."""
+    id: bytes | None = None
+    """None while it has changes. Empty if it holds no file, because git has no empty folders."""
+
+
+class Trees:
+    def __init__(self, pack: Pack) -> None:
+        self._pack = pack
+        self._root = _Folder()
+        self.left_out: dict[bytes, str] = {}
+
+    def remove(self, path: bytes) -> None:
+        folder, name = self._parent(path)
+        if folder:
+            folder.children.pop(name, None)
+
+    def put(self, member: Member) -> None:
+        entry = member.entry
+        folder, name = self._parent(entry.path)
+        if not (folder and name):
+            return
+        old = folder.children.pop(name, None)
+        if is_dot_git(name) or (is_dot_gitmodules(name) and entry.kind != common.KIND_FILE):
+            self.left_out[entry.path] = "git refuses that name"
+        elif entry.kind == common.KIND_FOLDER:
+            folder.children[name] = old if isinstance(old, _Folder) else _Folder()
+        elif entry.kind == common.KIND_SYMLINK:
+            folder.children[name] = b"120000", self._pack.add(b"blob", entry.target)
+        elif entry.kind == common.KIND_FILE:
+            mode = b"100755" if entry.mode & 0o100 else b"100644"
+            folder.children[name] = mode, self._pack.add_stream(b"blob", entry.size, member.filled())
+        else:
+            self.left_out[entry.path] = "git cannot hold a FIFO or a socket"
+
+    def root(self) -> bytes:
+        """Stores the trees that have changed, and gives the root's id."""
+        changed = [self._root]
+        for folder in changed:
+            changed += [child for child in folder.children.values() if isinstance(child, _Folder) and child.id is None]
+        for folder in reversed(changed):
+            rows = {}
+            for name, child in folder.children.items():
+                if not isinstance(child, _Folder):
+                    rows[name] = b"%s %s\0%s" % (child[0], name, child[1])
+                elif child.id:  # git sorts a folder as if its name ended in a slash.
+                    rows[name + b"/"] = b"40000 %s\0%s" % (name, child.id)
+            folder.id = self._pack.add(b"tree", b"".join(rows[key] for key in sorted(rows))) if rows else b""
+        return self._root.id or self._pack.add(b"tree", b"")
+
+    def _parent(self, path: bytes) -> tuple[_Folder | None, bytes]:
+        """Marks the way as changed. There is no folder if it was left out or has been replaced."""
+        *way, name = path.split(b"/")
+        folder = self._root
+        for step in way:
+            child = folder.children.get(step)
+            if not isinstance(child, _Folder):
+                return None, name
+            folder, child.id = child, None
+        return folder, name
