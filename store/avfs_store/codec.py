@@ -1,6 +1,8 @@
 """The stored form of an object: its kind, its codec, then its bytes."""
 
 import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import zstandard
 
@@ -10,6 +12,7 @@ from avfs_store.ids import Kind, ObjectId, identify, short
 _PLAIN, _ZSTD = 0, 1
 # Bulk data comes in large chunks, where the quick level takes a third less time for a few percent more room.
 _LEVEL, _QUICK_LEVEL, _QUICK_FROM = 3, 1, 16 << 10
+_WORTH_A_THREAD = 4 << 20
 MAX_OBJECT_SIZE = 64 << 20
 
 
@@ -44,6 +47,24 @@ def encode(kind: Kind, data: bytes | memoryview) -> bytes:
     if len(frame) < len(data):
         return bytes((kind, _ZSTD)) + frame
     return bytes((kind, _PLAIN)) + data
+
+
+def encode_all(objects: Sequence[tuple[Kind, bytes | memoryview]]) -> list[bytes]:
+    """On two cores if there is much to do, since zstd releases the GIL."""
+    if sum(len(data) for _, data in objects) < _WORTH_A_THREAD:
+        return [encode(*item) for item in objects]
+    values = [b""] * len(objects)
+    waiting = iter(range(len(objects)))
+
+    def work() -> None:
+        for index in waiting:
+            values[index] = encode(*objects[index])
+
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(work)
+        work()
+        other.result()
+    return values
 
 
 def decode(kind: Kind, object_id: ObjectId, value: bytes | memoryview) -> bytes:

@@ -135,11 +135,12 @@ class Writer(Reader):
         if not self._pending:
             return {}
         present = dict(txn.cursor(Table.OBJECTS).getmulti(list(self._pending)))
-        return {
-            object_id: encoded.get(object_id) or codec.encode(kind, data)
-            for object_id, (kind, data) in self._pending.items()
-            if object_id not in present or marker_in(present[object_id])
-        }
+        absent = [object_id for object_id in self._pending if object_id not in present or marker_in(present[object_id])]
+        plain = [object_id for object_id in absent if object_id not in encoded]
+        encoded = encoded | dict(
+            zip(plain, codec.encode_all([self._pending[object_id] for object_id in plain]), strict=True)
+        )
+        return {object_id: encoded[object_id] for object_id in absent}
 
 
 def pruned_error(commit_id: ObjectId) -> Pruned:
