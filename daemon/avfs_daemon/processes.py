@@ -16,9 +16,9 @@ def pid_namespace() -> int:
 
 
 def anonymous_memory(pid: int) -> int:
-    """In bytes. Resident memory would count the pages of the store, which every process maps."""
-    _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    """In bytes. Pages that workers share are divided among them, and the mapped store is left out."""
+    _, _, rest = Path(f"/proc/{pid}/smaps_rollup").read_bytes().partition(b"Pss_Anon:")
+    return int(rest.split()[0]) << 10 if rest else 0
 
 
 def start_time(pid: int) -> int | None:

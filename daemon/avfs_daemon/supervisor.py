@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from avfs_daemon import users
+from avfs_daemon import strays, users
 from avfs_daemon.mount import control, mountpoints
 from avfs_daemon.mount.control import Start
 from avfs_daemon.workers import ForkServer, Worker, WorkerGone
@@ -151,7 +151,8 @@ class Supervisor:
             mountpoints.make(path)
             start = Start(os.fsencode(self._reader.db.path), self._sockets, workspace.id, path)
             try:
-                self._adopt(workspace, self._fork_server.start(start))
+                with strays.set_aside_after(path):
+                    self._adopt(workspace, self._fork_server.start(start))
             except Error:
                 self._tidy(workspace, path)
                 raise
@@ -218,11 +219,8 @@ class Supervisor:
 
     def _set_strays_aside(self, path: bytes) -> None:
         """What a program wrote to one of the daemon's own mount points while nothing was mounted there."""
-        if os.path.dirname(path) == self._default_mounts and not mountpoints.is_mounted(path):
-            with suppress(OSError):
-                if os.listdir(path):
-                    os.rename(path, aside := b"%s~strays-%d" % (path, time.time_ns()))
-                    log.warning("files that were written while nothing was mounted are in %s", quoted(aside))
+        if os.path.dirname(path) == self._default_mounts:
+            strays.set_aside(path)
 
     def close(self, unmounting: Iterable[Workspace]) -> None:
         """Save and unmount these workspaces, and leave every other worker running."""

@@ -1,0 +1,43 @@
+"""Files that programs made in a mount point while nothing was mounted there. A mount would hide them."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from avfs_daemon.mount import mountpoints
+from avfs_store.errors import quoted
+
+log = logging.getLogger(__name__)
+
+
+def set_aside(path: bytes) -> None:
+    with set_aside_after(path):
+        pass
+
+
+@contextmanager
+def set_aside_after(path: bytes) -> Iterator[None]:
+    """Around a mount. They are moved after it, when no more can come, through a descriptor from before it."""
+    with ExitStack() as stack:
+        bare = None
+        if not mountpoints.is_mounted(path):
+            with suppress(OSError):
+                bare = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+                stack.callback(os.close, bare)
+        yield
+        if bare is not None:
+            _move(bare, path)
+
+
+def _move(bare: int, path: bytes) -> None:
+    aside = b"%s~strays-%d" % (path, time.time_ns())
+    try:
+        if names := os.listdir(bare):
+            os.mkdir(aside, 0o700)
+            for name in map(os.fsencode, names):
+                os.rename(name, os.path.join(aside, name), src_dir_fd=bare)
+            log.warning("files that were written while nothing was mounted are in %s", quoted(aside))
+    except OSError as error:
+        log.error("cannot move what was written to %s while nothing was mounted: %s", quoted(path), error)

@@ -1,0 +1,1 @@
+"""The long tests: `make soak`. The suite in tests/ runs short forms of most of them."""
