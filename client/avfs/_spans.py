@@ -35,7 +35,7 @@ def exporting(to: SpanExporter | str | None) -> Iterator[SpanExporter]:
         return
     if to is None and not any(map(os.environ.get, _ENDPOINT_VARIABLES)):
         raise InvalidArgument("no collector is named", f"give its URL with --to, or set {_ENDPOINT_VARIABLES[1]}")
-    exporter = OTLPSpanExporter(endpoint=None if to is None else _traces_url(to))
+    exporter: SpanExporter = OTLPSpanExporter(endpoint=None if to is None else _traces_url(to))
     try:
         yield exporter
     finally:

@@ -3,6 +3,7 @@
 import io
 import os
 import struct
+import sys
 import threading
 import zlib
 from hashlib import sha1
@@ -81,6 +82,18 @@ def test_a_url_is_cloned_with_no_git_program_and_its_password_is_not_kept(client
             server.shutdown()
     assert git("git remote get-url origin; git status -s; git fsck", ws.path) == f"http://{address}/\n D tool\n"
     assert ws.log()[0].message == f"Import http://{address}/" and "hunter2" not in str(refusal.value)
+
+
+def test_an_empty_repository_becomes_an_empty_checkout(client, tmp_path):
+    git("git init -q --bare empty", tmp_path)
+    ws = client.create("ws", f"file://{tmp_path}/empty")
+    assert git("touch a; git add a; git commit -qm first; git log --format=%s", ws.path) == "first\n"
+
+
+def test_without_dulwich_the_error_says_how_to_get_it(client, origin, monkeypatch):
+    monkeypatch.setitem(sys.modules, "dulwich", None)
+    with pytest.raises(avfs.FailedPrecondition, match=r"pip install '\.\[git\]'"):
+        client.create("ws", origin / "all.bundle")
 
 
 def test_history_goes_out_as_a_bundle_that_git_clones_and_verifies(client, origin, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from dulwich.index import Index, IndexEntry
 from dulwich.objects import S_ISGITLINK, Blob, Commit, ObjectID, Tree
+from dulwich.refs import Ref
 from dulwich.repo import Repo
 
 from avfs._errors import quoted
@@ -22,7 +23,7 @@ _MAX_ENTRIES = 1_000_000
 
 
 def items(repo: Repo, reading: Reading) -> Iterator[ImportItem]:
-    if b"HEAD" in repo.refs:
+    if Ref(b"HEAD") in repo.refs:
         commit = repo[repo.head()]
         assert isinstance(commit, Commit)
         _check_size(repo, commit.tree)

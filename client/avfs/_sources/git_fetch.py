@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from dulwich.client import get_transport_and_path
@@ -72,12 +73,17 @@ def _fetch(repo: Repo, clone: Clone) -> _Offer:
         }
 
     client, path = get_transport_and_path(clone.location, StackedConfig.default(), quiet=True, timeout=_SILENCE_SECONDS)
-    result = client.fetch(
+    fetch = partial(
+        client.fetch,
         path,
         repo,
         lambda refs, depth=None: sorted(set(kept(refs).values())),
         ref_prefix=[_HEAD, _BRANCHES, _TAGS, *([asked, b"refs/" + asked] if b"/" in asked else [])],
     )
+    try:
+        result = fetch()
+    except RuntimeError:  # dulwich stumbles over an empty repository in version 2 of the protocol.
+        result = fetch(protocol_version=0)
     if repo.object_format.name != "sha1":
         raise Broken("names its objects with SHA-256, which avfs cannot read")
     return _Offer(kept(result.refs), result.symrefs.get(_HEAD, b""))
