@@ -25,6 +25,7 @@ from avfs._progress import Progress
 from avfs._subjects.attempts import Attempt
 from avfs._subjects.audit import Event, QueryResult
 from avfs._subjects.bisection import Bisection, BisectStep
+from avfs._subjects.blames import BlameLine
 from avfs._subjects.calls import Call, CallStatus, OpenCall
 from avfs._subjects.changes import Change, ChangeKind, Shown
 from avfs._subjects.daemon import CheckReport, DaemonStatus, Problem, Worker
@@ -41,6 +42,7 @@ __all__ = [
     "Attempt",
     "BisectStep",
     "Bisection",
+    "BlameLine",
     "Call",
     "CallStatus",
     "Change",

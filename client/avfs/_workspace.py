@@ -3,12 +3,14 @@
 from avfs._subjects.attempts import AttemptMethods
 from avfs._subjects.audit import AuditMethods
 from avfs._subjects.bisection import BisectMethods
+from avfs._subjects.blames import BlameMethods
 from avfs._subjects.calls import CallMethods
 from avfs._subjects.changes import ChangeMethods
 from avfs._subjects.exports import ExportMethods
 from avfs._subjects.files import FileMethods
 from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
+from avfs._subjects.hosts import HostMethods
 from avfs._subjects.keys import KeyMethods
 from avfs._subjects.merges import MergeMethods
 from avfs._subjects.mounts import MountMethods
@@ -30,6 +32,8 @@ class Workspace(
     HistoryMethods,
     KeyMethods,
     MergeMethods,
+    BlameMethods,
+    HostMethods,
     MountMethods,
 ):
     """A live directory tree with a history, from `Client.create`, `Client.workspace` or `fork`.

@@ -35,6 +35,13 @@ def apply(writer: Writer, root: Entry, edits: Edits, now: int) -> Entry:
     return _recount_links(writer, root) if edit.touched_links else root
 
 
+def place(writer: Writer, root: Entry, edits: Edits) -> Entry:
+    """As `apply`, but the entries keep their own times and numbers."""
+    edit = _Edit(writer, root, now=None)
+    root = edit.run(edits)
+    return _recount_links(writer, root) if edit.touched_links else root
+
+
 class _Edit:
     def __init__(self, writer: Writer, root: Entry, now: int | None) -> None:
         self._writer = writer

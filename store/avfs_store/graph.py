@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from avfs_store import commits, leases, workspaces
+from avfs_store import commits, hosts, leases, workspaces
 from avfs_store.database import Txn
 from avfs_store.files import EXTENTS
 from avfs_store.ids import Kind, ObjectId, Reference
@@ -38,4 +38,5 @@ def held_by(pointer: Pointer) -> list[Reference]:
 def roots(txn: Txn) -> Iterator[Reference]:
     for _, pointer in workspaces.POINTERS.scan(txn):
         yield from held_by(pointer)
+    yield from ((Kind.COMMIT, commit) for commit in hosts.held(txn))
     yield from leases.leased(txn)

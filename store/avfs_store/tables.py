@@ -19,6 +19,7 @@ class Table(enum.StrEnum):
     EVENTS = "events"  # number of the last event in the record -> events.Batch, compressed
     WORKSPACE_EVENTS = "workspace_events"  # workspace id, that number -> nothing
     REQUESTS = "requests"  # request id -> requests.Receipt
+    HOSTS = "hosts"  # first commit, hash of a host folder's path -> hosts.Host
 
 
 def number_key(number: int) -> bytes:

@@ -27,6 +27,7 @@ class Workspace(msgspec.Struct, frozen=True):
     known_paths: tuple[bytes, ...] = ()  # its source and mount paths, and its ancestors'
     forked_from: str = ""
     fork_point: ObjectId = NOTHING
+    excluded: tuple[str, ...] = ()  # the patterns that its import left out
     owner: tuple[int, int] | None = None  # the uid and gid that its mount is given to; None for the daemon's user
     quota: int = 0  # for the bytes of its live files; 0 for none
     expires: int = 0  # when it is to be deleted; 0 for never

@@ -107,6 +107,8 @@ class _Walk:
         if kind not in KINDS:
             self._reading.skip(path, "a device")
             return
+        if self._reading.has(path, status):
+            return
         if kind == stat.S_IFDIR:
             yield self.enter(open_quietly(name, os.O_DIRECTORY | os.O_NOFOLLOW, folder), path)
             return

@@ -38,13 +38,14 @@ def send(
     ref: str | None = None,
     base: _wire.PathLike | None = None,
 ) -> tuple[pb.ImportResponse, Reading]:
-    reading = Reading(exclude, xattrs=create.xattrs)
+    create.exclude.extend(_wire.texts(exclude))
+    reading = Reading(create.exclude, xattrs=create.xattrs)
     if ref == "" or base in ("", b""):
         raise InvalidArgument("--ref and --base cannot be empty")
     job = Job(connection, create, "Import a stream", reading, progress, ref)
     if base is not None:
         real = os.path.realpath(os.fsdecode(base))
-        job = replace(job, base=real, base_skips=_ours_below(real, connection))
+        job = replace(job, base=real, base_skips=ours_below(real, connection))
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
         location = path if (is_url := git.is_url(path)) else os.path.abspath(path)
@@ -71,7 +72,7 @@ def _send_path(job: Job, path: str) -> pb.ImportResponse:
             return _send_file(job, file, quoted(path), path if os.path.isfile(path) else None)
         _check_options(job, "folder")
         real = os.path.realpath(path)
-        items = folder.items(root, job.reading, _ours_below(real, job.connection))
+        items = folder.items(root, job.reading, ours_below(real, job.connection))
         return job.upload(items, folder=real if _wire.text(real) == real else "")
 
 
@@ -92,7 +93,7 @@ def _check_options(job: Job, reader: str) -> None:
         raise InvalidArgument("--base needs an AgentFS database as the source")
 
 
-def _ours_below(source: str, connection: Connection) -> dict[bytes, str]:
+def ours_below(source: str, connection: Connection) -> dict[bytes, str]:
     """What would be copied into itself, or could hang the copy: each path from `source`, and what it is."""
     homes = [connection.home or Home()]
     if connection.home is None and connection.address.startswith("/"):

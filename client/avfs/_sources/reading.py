@@ -26,6 +26,10 @@ class Reading:
     def excludes(self, path: bytes, is_folder: bool) -> bool:
         return self._excluded is not None and bool(self._excluded.match_file(os.fsdecode(path) + "/" * is_folder))
 
+    def has(self, path: bytes, status: os.stat_result) -> bool:
+        """Whether the daemon has this already, as it may in a refresh."""
+        return False
+
     def skip(self, path: bytes, what: str) -> None:
         self.notices.append(f"left out {quoted(path)}: it is {what}")
 

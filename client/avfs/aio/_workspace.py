@@ -82,6 +82,11 @@ class Workspace:
     merge = twin(Blocking.merge)
     undo = twin(Blocking.undo)
 
+    blame = twin(Blocking.blame)
+
+    apply = twin(Blocking.apply)
+    refresh = twin(Blocking.refresh)
+
     delete = twin(Blocking.delete)
     mount = twin(Blocking.mount)
     unmount = twin(Blocking.unmount)

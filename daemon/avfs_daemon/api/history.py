@@ -10,10 +10,9 @@ from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Revision
 from avfs_daemon.workspace.operations.snapshots import Restore, Snapshot, check_paths
 from avfs_proto.v1 import history_pb2 as api
-from avfs_store import commits, diff, kv, names, patches, revisions
-from avfs_store.commits import Commit, State
+from avfs_store import blame, commits, kv, names, patches, revisions
+from avfs_store.commits import State
 from avfs_store.diff import Change
-from avfs_store.entries import Entry
 from avfs_store.errors import InvalidArgument
 from avfs_store.ids import ObjectId
 from avfs_store.objects import Reader
@@ -59,8 +58,7 @@ class History(Service):
             named[item.commit].append(item.name.decode())
         found = commits.ancestors(reader, start or pointer.head)
         if request.paths:
-            selection = Selection(request.paths)
-            found = (pair for pair in found if _changes_any(reader, pair[1], selection))
+            found = blame.versions(reader, start or pointer.head, Selection(request.paths))
         limited = islice(found, min(request.limit, 1 << 62) or None)
         for batch in batches(messages.commit(key, commit, named.get(key, ())) for key, commit in limited):
             yield api.LogResponse(commits=batch)
@@ -88,12 +86,6 @@ class History(Service):
             return Revision(workspace, revisions.find_call(self.core.reader, workspace, number).before)
         parents = commits.load(self.core.reader, newer.commit).parents
         return Revision(workspace, parents[0]) if parents else None
-
-
-def _changes_any(reader: Reader, commit: Commit, selection: Selection) -> bool:
-    """A merge counts only if it differs there from every parent."""
-    before: list[Entry | None] = [commits.load(reader, parent).state.root for parent in commit.parents]
-    return all(any(diff.changes(reader, root, commit.state.root, selection)) for root in before or [None])
 
 
 def changes(reader: Reader, rows: Iterable[Change | Fold], detail: api.Detail.ValueType) -> Iterator[api.Change]:

@@ -1,11 +1,13 @@
 """Every service that the daemon offers."""
 
 from avfs_daemon.api.audit import Audit
+from avfs_daemon.api.blames import Blames
 from avfs_daemon.api.calls import Calls
 from avfs_daemon.api.daemon import Daemon
 from avfs_daemon.api.exports import Exports
 from avfs_daemon.api.files import Files
 from avfs_daemon.api.history import History
+from avfs_daemon.api.hosts import Hosts
 from avfs_daemon.api.keys import Keys
 from avfs_daemon.api.merges import Merges
 from avfs_daemon.api.service import Service
@@ -20,5 +22,7 @@ SERVICES: list[type[Service]] = [
     History,
     Keys,
     Merges,
+    Blames,
+    Hosts,
     Workspaces,
 ]

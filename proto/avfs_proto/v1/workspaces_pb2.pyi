@@ -222,6 +222,7 @@ class CreateRequest(_message.Message):
     QUOTA_FIELD_NUMBER: _builtins.int
     TTL_FIELD_NUMBER: _builtins.int
     NO_AUDIT_FIELD_NUMBER: _builtins.int
+    EXCLUDE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     xattrs: _builtins.bool
@@ -254,6 +255,10 @@ class CreateRequest(_message.Message):
     def ttl(self) -> _duration_pb2.Duration:
         """Delete it, whatever it holds, when this much time has passed. Forks do not inherit it."""
 
+    @_builtins.property
+    def exclude(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The `.gitignore` patterns that an import leaves out. They are recorded, so that apply and refresh do so too."""
+
     def __init__(
         self,
         *,
@@ -267,10 +272,11 @@ class CreateRequest(_message.Message):
         quota: _builtins.int = ...,
         ttl: _duration_pb2.Duration | None = ...,
         no_audit: _builtins.bool = ...,
+        exclude: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "placement", b"placement", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "labels", b"labels", "name", b"name", "no_audit", b"no_audit", "opaque", b"opaque", "owner", b"owner", "placement", b"placement", "quota", b"quota", "ttl", b"ttl", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exclude", b"exclude", "guard", b"guard", "labels", b"labels", "name", b"name", "no_audit", b"no_audit", "opaque", b"opaque", "owner", b"owner", "placement", b"placement", "quota", b"quota", "ttl", b"ttl", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,89 @@
+"""Telling the daemon how a folder differs from what it last saw. Only the files that changed are read."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from avfs._errors import FailedPrecondition, quoted
+from avfs._sources import folder
+from avfs._sources.importing import ours_below
+from avfs._sources.reading import Reading
+from avfs._transport.connection import Connection
+from avfs._wire import PIECE_BYTES
+from avfs_proto.v1 import common_pb2 as common
+from avfs_proto.v1 import hosts_pb2 as pb
+
+
+def is_unchanged(entry: common.Entry, status: os.stat_result) -> bool:
+    if folder.KINDS.get(stat.S_IFMT(status.st_mode)) != entry.kind:
+        return False
+    found = (stat.S_IMODE(status.st_mode), status.st_size, status.st_mtime_ns)
+    return entry.kind == common.KIND_FOLDER or found == (entry.mode, entry.size, entry.mtime_ns)
+
+
+class _Comparing(Reading):
+    def __init__(self, listing: pb.ListHostResponse, *, xattrs: bool) -> None:
+        super().__init__(listing.exclude, xattrs=xattrs)
+        self.unseen = {entry.path: entry for entry in listing.entries}
+        self._read_anyway = set(listing.read_anyway)
+        self._unknown: set[bytes] = set()
+
+    def excludes(self, path: bytes, is_folder: bool) -> bool:
+        if excluded := super().excludes(path, is_folder):
+            self._unknown.add(path)
+        return excluded
+
+    def has(self, path: bytes, status: os.stat_result) -> bool:
+        entry = self.unseen.pop(path, None)
+        if entry is None or entry.kind == common.KIND_FOLDER or path in self._read_anyway:
+            return False
+        return is_unchanged(entry, status)
+
+    def skip(self, path: bytes, what: str) -> None:
+        self._unknown.add(path)
+        super().skip(path, what)
+
+    def fail(self, path: bytes, reason: str) -> None:
+        self._unknown.add(path)
+        self.notices.append(f"{quoted(path)} cannot be read, and counts as unchanged: {reason}")
+
+    def deleted(self) -> Iterator[bytes]:
+        """What could not be looked at is not taken for absent."""
+        for path in self.unseen:
+            if path in self._unknown or path.rpartition(b"/")[0] in self._unknown:
+                self._unknown.add(path)
+            else:
+                yield path
+
+
+def scan(connection: Connection, request: pb.ListHostRequest, root: int, *, is_source: bool, xattrs: bool) -> list[str]:
+    """Gives the notices."""
+    listing = pb.ListHostResponse()
+    for part in connection.stream("Hosts/ListHost", request, pb.ListHostResponse):
+        listing.MergeFrom(part)
+    path = request.folder.path
+    names = {entry.path for entry in listing.entries if b"/" not in entry.path and not entry.path.startswith(b".")}
+    if names and not is_source and names.isdisjoint(map(os.fsencode, os.listdir(root))):
+        raise FailedPrecondition(
+            f"{quoted(path)} is not the folder that {request.folder.workspace} came from, nor a copy of it",
+            "'avfs export' writes a workspace to a new folder",
+        )
+    reading = _Comparing(listing, xattrs=xattrs)
+
+    def requests() -> Iterator[pb.UpdateHostRequest]:
+        message, size = pb.UpdateHostRequest(folder=request.folder, commit=listing.commit), 0
+        for item in folder.items(root, reading, ours_below(os.fsdecode(path), connection)):
+            message.items.append(item)
+            if (size := size + item.ByteSize()) >= PIECE_BYTES:
+                yield message
+                message, size = pb.UpdateHostRequest(), 0
+        for gone in reading.deleted():
+            message.deleted.append(gone)
+            if (size := size + len(gone) + 4) >= PIECE_BYTES:
+                yield message
+                message, size = pb.UpdateHostRequest(), 0
+        message.end = True
+        yield message
+
+    connection.upload("Hosts/UpdateHost", requests(), pb.UpdateHostResponse)
+    return reading.notices

@@ -1,0 +1,154 @@
+"""Writing an apply into a folder. All is staged and checked first, and no symlink is ever followed."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Self
+
+from avfs._errors import Conflict, Error, FailedPrecondition, quoted
+from avfs._hosts.scanning import is_unchanged
+from avfs_proto.v1.common_pb2 import KIND_FILE, KIND_FOLDER, KIND_SYMLINK, Entry
+from avfs_proto.v1.hosts_pb2 import HostWrite
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_SAFE_BITS = 0o1777  # An agent's program must not become one that runs with the user's rights for anybody.
+
+
+class FolderWriter:
+    def __init__(self, root: int) -> None:
+        self.notices: list[str] = []
+        self._root = root
+        self._writes: list[tuple[bytes, Entry | None, Entry | None]] = []
+        self._stage_name = f".avfs-apply-{os.urandom(6).hex()}"
+        self._stage: int | None = None
+        self._open = (b"", os.dup(root))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._open[1])
+        if self._stage is not None:
+            for name in os.listdir(self._stage):
+                os.unlink(name, dir_fd=self._stage)
+            os.close(self._stage)
+            os.rmdir(self._stage_name, dir_fd=self._root)
+
+    def stage(self, writes: Iterable[HostWrite]) -> None:
+        for write in writes:
+            if write.HasField("piece"):
+                staged = os.open(str(len(self._writes) - 1), os.O_WRONLY | os.O_NOFOLLOW, dir_fd=self._staging())
+                with open(staged, "wb") as file:
+                    file.seek(write.piece.offset)
+                    file.write(write.piece.data)
+                continue
+            old, new = write.old if write.HasField("old") else None, write.new if write.HasField("new") else None
+            path, name = (write.new if new else write.old).path, str(len(self._writes))
+            if any(part.lower() in (b"", b".", b"..", b".git") for part in path.split(b"/")):
+                raise Error(f"the daemon asked to write {quoted(path)}, which an apply never does")
+            if new and new.kind == KIND_SYMLINK:
+                os.symlink(new.target, name, dir_fd=self._staging())
+            elif new and new.kind == KIND_FILE:
+                with open(
+                    os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._staging()), "wb"
+                ) as file:
+                    file.truncate(new.size)
+            self._writes.append((path, old, new))
+
+    def commit(self) -> None:
+        self._check()
+        for path, old, new in reversed(self._writes):
+            if old and not (new and _is_folder(old) == _is_folder(new)):
+                self._remove(path, old)
+        for number, (path, old, new) in enumerate(self._writes):
+            if new and _is_folder(new) and not _is_folder(old):
+                parent, name = self._parent(path)
+                with suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=parent)
+            elif new and not _is_folder(new):
+                self._move_in(str(number), path, new)
+        # Last and deepest first, because a folder's own mode may forbid writing in it.
+        for path, _, new in reversed(self._writes):
+            if new and _is_folder(new):
+                os.fchmod(self._folder(path), new.mode)
+
+    def _check(self) -> None:
+        going = {path for path, _, new in self._writes if new is None}
+        fresh: set[bytes] = set()
+        for path, old, new in self._writes:
+            status = None
+            if path.rpartition(b"/")[0] not in fresh:
+                try:
+                    parent, name = self._parent(path)
+                except (FileNotFoundError, NotADirectoryError):
+                    raise _changed(path) from None
+                if not os.access(".", os.W_OK | os.X_OK, dir_fd=parent):
+                    raise FailedPrecondition(
+                        f"{quoted(path)} cannot be written, so nothing changed", "check its folder"
+                    )
+                with suppress(FileNotFoundError):
+                    status = os.stat(name, dir_fd=parent, follow_symlinks=False)
+            if not (is_unchanged(old, status) if old and status else old is None and status is None):
+                raise _changed(path)
+            if _is_folder(new) and not (status and stat.S_ISDIR(status.st_mode)):
+                fresh.add(path)
+            if _is_folder(old) and new and not _is_folder(new):
+                for inside in [
+                    path,
+                    *(at for at, was, _ in self._writes if _is_folder(was) and at.startswith(path + b"/")),
+                ]:
+                    if not going >= {inside + b"/" + os.fsencode(it) for it in os.listdir(self._folder(inside))}:
+                        raise Conflict(f"{quoted(path)} is to become a file, but holds files that avfs does not track")
+
+    def _remove(self, path: bytes, old: Entry) -> None:
+        parent, name = self._parent(path)
+        try:
+            (os.rmdir if _is_folder(old) else os.unlink)(name, dir_fd=parent)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            self.notices.append(f"kept the folder {quoted(path)}: it holds ignored or excluded files")
+
+    def _move_in(self, staged: str, path: bytes, new: Entry) -> None:
+        stage = self._staging()
+        # With the daemon's own mtime, the next scan need not read it.
+        os.utime(staged, ns=(new.mtime_ns, new.mtime_ns), dir_fd=stage, follow_symlinks=False)
+        if new.kind == KIND_FILE:
+            os.chmod(staged, new.mode & _SAFE_BITS, dir_fd=stage)
+        parent, name = self._parent(path)
+        os.rename(staged, name, src_dir_fd=stage, dst_dir_fd=parent)
+
+    def _staging(self) -> int:
+        if self._stage is None:
+            os.mkdir(self._stage_name, 0o700, dir_fd=self._root)
+            self._stage = os.open(self._stage_name, _FOLDER, dir_fd=self._root)
+        return self._stage
+
+    def _parent(self, path: bytes) -> tuple[int, bytes]:
+        folder, _, name = path.rpartition(b"/")
+        return self._folder(folder), name
+
+    def _folder(self, path: bytes) -> int:
+        """A descriptor that lasts until the next call. It is reached a name at a time."""
+        at, descriptor = self._open
+        if at and not (path + b"/").startswith(at + b"/"):
+            self._open = (b"", os.dup(self._root))
+            os.close(descriptor)
+            at, descriptor = self._open
+        for name in filter(None, path[len(at) :].split(b"/")):
+            self._open = (at + b"/" + name if at else name, os.open(name, _FOLDER, dir_fd=descriptor))
+            os.close(descriptor)
+            at, descriptor = self._open
+        return descriptor
+
+
+def _is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == KIND_FOLDER
+
+
+def _changed(path: bytes) -> Conflict:
+    return Conflict(
+        f"{quoted(path)} has just changed in the folder or cannot be read, so nothing changed", "apply again"
+    )

@@ -1,0 +1,65 @@
+"""The call behind each line of a file."""
+
+import os
+from dataclasses import dataclass, replace
+from datetime import datetime
+from io import BytesIO
+
+from avfs import _wire
+from avfs._revisions import Revision
+from avfs._subjects.handles import WorkspaceHandle
+from avfs_proto.v1 import blame_pb2 as pb
+
+
+@dataclass(frozen=True, slots=True)
+class BlameLine:
+    """A line, and what wrote it."""
+
+    line: int
+    """From 1."""
+    workspace: str
+    """Where it was written, which may be an ancestor, a merged fork, or deleted."""
+    call: int | None
+    tool: str | None
+    commit: str | None
+    """None if no commit holds it yet."""
+    cause: str | None
+    time: datetime | None
+    path: str
+    """The file's path then."""
+    boundary: bool
+    """The commits just before `commit` are pruned, so one of those may have written it."""
+    text: str
+    """Without its line feed. Bytes that are not UTF-8 are replaced."""
+
+
+class BlameMethods(WorkspaceHandle):
+    def blame(self, path: _wire.PathLike, revision: Revision | None = None) -> list[BlameLine]:
+        """Each line of a text file, with the call that wrote it. It follows forks, merges and renames."""
+        request = pb.BlameRequest(revision=self._revision(revision), path=os.fsencode(path))
+        found: list[BlameLine] = []
+        last = b"\n"
+        for part in self._connection.stream("Blames/Blame", request, pb.BlameResponse):
+            for run in part.runs:
+                commit = run.commit
+                origin = BlameLine(
+                    line=0,
+                    workspace=commit.workspace,
+                    call=commit.call or None,
+                    tool=commit.tool or None,
+                    commit=commit.id or None,
+                    cause=commit.cause or None,
+                    time=_wire.moment(commit.time) if commit.id else None,
+                    path=os.fsdecode(run.path),
+                    boundary=run.boundary,
+                    text="",
+                )
+                for piece in BytesIO(run.text):
+                    if last.endswith(b"\n"):
+                        last = piece
+                    else:
+                        last += piece
+                        found.pop()
+                    text = last.removesuffix(b"\n").decode(errors="replace")
+                    found.append(replace(origin, line=len(found) + 1, text=text))
+        return found

@@ -1,0 +1,30 @@
+"""blame."""
+
+from __future__ import annotations
+
+import avfs
+from avfs.cli import options
+from avfs.cli.command import Arguments, arg, command
+from avfs.cli.escaping import escaped
+from avfs.cli.invocation import Invocation
+
+
+@command(options.REVISION, arg("path", metavar="PATH", help="a text file"), example="avfs blame agent-1 src/main.py")
+def run_blame(cli: Invocation, args: Arguments) -> None:
+    """Each line follows its commit, its call and tool, and its number. '^' marks a commit after pruned ones."""
+    target, out = cli.target(args.revision), cli.out
+    lines = target.workspace.blame(target.path(args.path), target.revision)
+    if args.json:
+        for line in lines:
+            out.json(line)
+        return
+    origins = [escaped(_origin(line)) for line in lines]
+    width, digits = max(map(len, origins), default=0), len(str(len(lines)))
+    for line, origin in zip(lines, origins, strict=True):
+        commit = out.styled(f"{'^' * line.boundary}{line.commit or '-' * 12}"[:12], "yellow")
+        text = escaped(line.text.removesuffix("\r"), keep="\t")
+        out.line(f"{commit}  {origin:{width}}  {line.line:{digits}}  {text}")
+
+
+def _origin(line: avfs.BlameLine) -> str:
+    return f"{line.workspace}@call:{line.call} {line.tool}" if line.call else f"{line.workspace} {line.cause or 'live'}"

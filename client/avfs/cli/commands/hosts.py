@@ -1,0 +1,39 @@
+"""apply and refresh."""
+
+from avfs.cli import merge_views, options
+from avfs.cli.command import Arguments, arg, command, flag
+from avfs.cli.invocation import Invocation
+
+_FOLDER = "by default the folder that it, or an ancestor, came from"
+
+
+@command(
+    options.ONLY_WORKSPACE,
+    arg("folder", metavar="DIR", nargs="?", help=_FOLDER),
+    flag("--ignored", "also write git-ignored paths and opaque folders, but never .git"),
+    *merge_views.REPORTING,
+    changes=True,
+    paths=True,
+    example="avfs apply agent-1 ~/project --dry-run --patch\navfs apply agent-1 ~/project -- src",
+)
+def run_apply(cli: Invocation, args: Arguments) -> None:
+    """What you have edited in DIR since is kept. With conflicts it prints those, changes nothing and exits 3."""
+    target = cli.live(args.workspace)
+    workspace, paths = target.workspace, target.paths(args.paths)
+    sides = ("the folder", workspace.name)
+    merge_views.run(cli, args, workspace.apply, sides, folder=args.folder, paths=paths, ignored=args.ignored)
+
+
+@command(
+    options.ONLY_WORKSPACE,
+    arg("--from", dest="folder", metavar="DIR", help=_FOLDER),
+    merge_views.RESOLUTION,
+    *merge_views.REPORTING,
+    changes=True,
+    example="avfs refresh agent-1 --from ~/project",
+)
+def run_refresh(cli: Invocation, args: Arguments) -> None:
+    """Reads only the files whose size, mode or mtime changed. With conflicts it changes nothing and exits 3."""
+    workspace = cli.workspace(args.workspace)
+    sides = (workspace.name, "the folder")
+    merge_views.run(cli, args, workspace.refresh, sides, folder=args.folder, resolve=merge_views.resolution(args))

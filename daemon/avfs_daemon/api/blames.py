@@ -1,0 +1,40 @@
+"""avfs.v1.Blames"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
+from avfs_daemon.api.service import Caller, Service, batches
+from avfs_proto.v1 import blame_pb2 as api
+from avfs_proto.v1.history_pb2 import Commit
+from avfs_store import blame, calls, commits, paths
+from avfs_store.blame import Line
+from avfs_store.workspaces import Workspace
+
+_PIECE = 1 << 20
+
+
+class Blames(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["Blames"]
+
+    @rule(reads="revision")
+    def blame(self, request: api.BlameRequest, caller: Caller) -> Iterator[api.BlameResponse]:
+        core, revision = self.core, self.core.resolve(request.revision)
+        head = revision.commit or core.pointer(revision.workspace).head
+        with core.reading(revision) as state:
+            found = blame.blame(core.reader, state.root, head, paths.clean(request.path))
+        for batch in batches(self._runs(revision.workspace, found)):
+            yield api.BlameResponse(runs=batch)
+
+    def _runs(self, workspace: Workspace, found: list[Line]) -> Iterator[api.BlameRun]:
+        with self.core.db.read() as txn:
+            pending = calls.pending(txn, workspace.id)
+        live = Commit(workspace=workspace.name)
+        if len(pending) == 1:
+            live.call, live.tool = pending[0].number, pending[0].tool
+        for (commit_id, path, boundary), run in groupby(found, lambda line: (line.commit, line.path, line.boundary)):
+            commit = messages.commit(commit_id, commits.load(self.core.reader, commit_id)) if commit_id else live
+            text = b"".join(line.text for line in run)
+            for start in range(0, len(text), _PIECE):
+                yield api.BlameRun(commit=commit, path=path, boundary=boundary, text=text[start : start + _PIECE])

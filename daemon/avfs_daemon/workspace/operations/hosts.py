@@ -1,0 +1,28 @@
+"""Recording an apply."""
+
+from avfs_daemon.workspace.step import Operation, Step
+from avfs_store import commits
+from avfs_store.errors import Conflict, quoted
+from avfs_store.ids import ObjectId
+
+
+class RecordApply(Operation[ObjectId], frozen=True):
+    """Moves the folder's head, and makes what it took an ancestor of the workspace too. Gives the new head."""
+
+    key: bytes
+    folder: bytes
+    commit: ObjectId
+
+    def apply(self, step: Step) -> ObjectId:
+        from avfs_store.hosts import HOSTS, Host
+
+        with step.writer.db.read() as txn:
+            host = HOSTS.get(txn, self.key)
+        if host is None or not self.commit or host.pending != self.commit:
+            raise Conflict(f"another apply or refresh of {quoted(self.folder)} came in between", "apply again")
+        step.snapshot("before-apply", "Before the apply")
+        applied = commits.load(step.writer, self.commit).parents[1]
+        step.commit("apply", f"Apply to {quoted(self.folder)}", merged=applied)
+        step.log("apply", path=self.folder)
+        step.defer(lambda txn: HOSTS.put(txn, self.key, Host(self.commit)))
+        return step.head

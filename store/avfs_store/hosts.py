@@ -1,0 +1,150 @@
+"""Host folders, each with a history of its own, so that apply and refresh are merges and work from any fork.
+
+A folder's history starts at the import. A `host` commit holds the folder as it was read or written. An `applied` commit
+holds just the part of a workspace that an apply took; both sides descend from it, so it is their next base.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from blake3 import blake3
+
+from avfs_store import commits, diff, paths, workspaces
+from avfs_store.commits import Commit, State
+from avfs_store.database import Records, Txn
+from avfs_store.diff import Change
+from avfs_store.entries import Entry
+from avfs_store.ids import NOTHING, ObjectId
+from avfs_store.ignores import GitIgnores, is_opaque
+from avfs_store.objects import Reader
+from avfs_store.paths import Selection
+from avfs_store.patterns import Patterns
+from avfs_store.tables import Table
+from avfs_store.workspaces import Workspace
+from avfs_store.writer import Writer
+
+
+class Host(msgspec.Struct, frozen=True, omit_defaults=True):
+    head: ObjectId
+    pending: ObjectId = NOTHING  # the head to be, once a client has written an apply
+
+
+class Base(NamedTuple):
+    commit: ObjectId
+    # Set if the commit is a workspace's own, which an apply has passed: the `applied` commit of that apply.
+    applied: ObjectId = NOTHING
+
+
+class Portion(NamedTuple):
+    edits: dict[bytes, Entry | None]
+    ignored: list[bytes]
+    excluded: list[bytes]
+
+
+HOSTS = Records(Table.HOSTS, Host)
+
+
+def origin(reader: Reader, head: ObjectId) -> ObjectId:
+    return deque(commits.first_parents(reader, head), maxlen=1)[0][0]
+
+
+def key(first_commit: ObjectId, folder: bytes) -> bytes:
+    return first_commit + blake3(folder).digest(16)
+
+
+def base(reader: Reader, host_head: ObjectId, head: ObjectId) -> Base:
+    found = commits.merge_base(reader, host_head, head)
+    assert found is not None, "both start at the import"
+    commit = commits.load(reader, found)
+    applied = NOTHING
+    if commit.parents and commit.cause not in ("host", "applied"):
+        for _, step in commits.first_parents(reader, host_head):
+            if step.generation <= commit.generation:
+                break
+            if step.parents[1:] and commits.is_ancestor(reader, found, step.parents[1]):
+                applied = step.parents[1]
+                break
+    return Base(found, applied)
+
+
+def needed(reader: Reader) -> set[ObjectId]:
+    """The commits whose files the next apply or refresh of any workspace reads. They must not be pruned."""
+    with reader.db.read() as txn:
+        heads = [(it, workspaces.pointer(txn, it).head) for it in workspaces.every(txn)]
+        folders = list(HOSTS.scan(txn))
+    found = {commit for _, host in folders for commit in (host.head, host.pending)}
+    for workspace, head in heads:
+        first = origin(reader, head) if workspace.source or folders else NOTHING
+        own = [host for at, host in folders if at.startswith(first)]
+        if workspace.source and key(first, workspace.source) not in dict(folders):
+            found.add(first)
+        for host in own:
+            found.update(base(reader, host.head, head))
+    return found - {NOTHING}
+
+
+def held(txn: Txn) -> Iterator[ObjectId]:
+    for _, host in HOSTS.scan(txn):
+        yield from filter(None, (host.head, host.pending))
+
+
+def forget_unused(reader: Reader) -> None:
+    """Drop the folders whose workspaces have all been deleted."""
+    with reader.db.read() as txn:
+        folders = [at for at, _ in txn.scan(Table.HOSTS)]
+        heads = [pointer.head for _, pointer in workspaces.POINTERS.scan(txn)] if folders else []
+    living = tuple({origin(reader, head) for head in heads})
+    if unused := [at for at in folders if not at.startswith(living)]:
+        with reader.db.write() as txn:
+            for at in unused:
+                txn.delete(Table.HOSTS, at)
+
+
+def commit(
+    writer: Writer, workspace: Workspace, state: State, cause: str, message: str, *parents: ObjectId
+) -> ObjectId:
+    generation = 1 + max(commits.load(writer, parent).generation for parent in parents)
+    record = Commit(state, parents, generation, time.time_ns(), message, cause, workspace.id, workspace.name)
+    return commits.store(writer, record)
+
+
+def portion(
+    reader: Reader, workspace: Workspace, old: Entry, new: Entry, selection: Selection | None, *, ignored: bool
+) -> Portion:
+    """The changes that may go to a host folder, and the paths that were held back."""
+    found = Portion({}, [], [])
+    ignores = GitIgnores(reader, new), GitIgnores(reader, old)
+    excluded = Patterns(workspace.excluded, strict=False)
+    staying = []
+
+    def skip(change: Change) -> bool:
+        path, before, after, _ = change
+        name, is_folder = paths.split(path)[1], any(side and side.is_folder for side in (before, after))
+        if name.lower() == b".git":
+            held_back = []
+        elif excluded.verdict(path, is_folder):
+            held_back = found.excluded
+        elif ignored or not (
+            (is_folder and is_opaque(name, workspace.opaque)) or ignores[after is None].ignores(path, is_folder)
+        ):
+            return False
+        else:
+            held_back = found.ignored
+        if any(diff.changes(reader, before, after)):
+            held_back.append(path)
+        if before:
+            staying.append(path)
+        return True
+
+    for change in diff.changes(reader, old, new, selection, skip=skip):
+        if change.path and (change.new is None or change.new.is_folder or change.new.is_file or change.new.is_symlink):
+            found.edits[change.path] = change.new
+    # A folder cannot go while it holds something that is held back.
+    for path in staying:
+        while path := paths.split(path)[0]:
+            if path in found.edits and not ((entry := found.edits[path]) and entry.is_folder):
+                del found.edits[path]
+    return found
