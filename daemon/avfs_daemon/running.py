@@ -51,8 +51,9 @@ def _next_signal(core: Core, notifier: Notifier, signals: set[signal.Signals]) -
 def _answers(socket: str, seconds: float) -> bool:
     """The watchdog is fed only while a client would get an answer."""
     with grpc.insecure_channel(f"unix:{quote(os.fsencode(socket))}") as channel:
+        check: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
-            channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=seconds)
+            check(b"", timeout=seconds)
         except grpc.RpcError as error:
             log.warning("the daemon does not answer on its own socket: %s", error.code().name)
             return False
