@@ -1,9 +1,13 @@
 """Any Python value as bounded JSON text. Logging a tool call must never be what breaks it."""
 
-import dataclasses
+from __future__ import annotations
+
 import json
 import os
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 MAX_BYTES = 256 << 10
 """The daemon's limit on a call's input, output or error."""
@@ -54,6 +58,8 @@ def _dumps(value: object) -> str:
 
 
 def _plain(value: object) -> object:
+    import dataclasses  # Slow to load, and a hook has only plain values.
+
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if isinstance(value, os.PathLike):

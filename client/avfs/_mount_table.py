@@ -2,18 +2,19 @@
 
 import os
 import re
-from typing import NamedTuple
 
 _SOURCE_PREFIX = "avfs:"
 
 
-class Mount(NamedTuple):
-    point: str
-    root: str
-    """The folder of the filesystem that shows at `point`: `/`, except in a bind mount."""
-    device: str
-    workspace: str | None
-    """None for another kind of filesystem."""
+class Mount:
+    # No NamedTuple or dataclass: hooks read this table, and both are slow to load.
+    def __init__(self, point: str, root: str, device: str, workspace: str | None) -> None:
+        self.point = point
+        self.root = root
+        """The folder of the filesystem that shows at `point`: `/`, except in a bind mount."""
+        self.device = device
+        self.workspace = workspace
+        """None for another kind of filesystem."""
 
 
 def avfs_mounts() -> list[Mount]:
@@ -27,6 +28,12 @@ def mount_holding(path: str) -> Mount | None:
         if below(mount.point, path) is not None and (found is None or len(mount.point) >= len(found.point)):
             found = mount
     return found if found and found.workspace else None
+
+
+def is_mount_at(mount: Mount, path: str | None) -> bool:
+    """Whether `mount` is the one that a daemon has at `path`, and not another daemon's of the same name."""
+    # In a container the daemon's own mount point may be out of sight, and then nothing speaks against it.
+    return path is not None and (mount_holding(path) or mount).device == mount.device
 
 
 def below(folder: str, path: str) -> str | None:

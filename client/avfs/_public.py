@@ -33,6 +33,7 @@ from avfs._subjects.exports import Exported
 from avfs._subjects.files import Entry, Kind
 from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
+from avfs._subjects.hooks import install_hooks, uninstall_hooks
 from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
 from avfs._subjects.runs import RunResult
 from avfs._workspace import Workspace
@@ -89,4 +90,6 @@ __all__ = [
     "WorkspaceInfo",
     "connect",
     "doctor",
+    "install_hooks",
+    "uninstall_hooks",
 ]

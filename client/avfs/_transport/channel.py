@@ -10,6 +10,7 @@ import grpc
 
 from avfs import _errors
 from avfs._transport import cancellation
+from avfs._transport.failures import Disconnected, refusal
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
@@ -23,14 +24,6 @@ _BY_CODE = {
     grpc.StatusCode.INVALID_ARGUMENT: _errors.InvalidArgument,
     grpc.StatusCode.RESOURCE_EXHAUSTED: _errors.InvalidArgument,
 }
-
-
-class Disconnected(Exception):
-    """The daemon gave no answer. Unless `sent`, it certainly never saw the request."""
-
-    def __init__(self, details: str, *, sent: bool) -> None:
-        super().__init__(details)
-        self.sent = sent
 
 
 class Channel:
@@ -103,8 +96,7 @@ class Channel:
         code, details = error.code(), error.details() or error.code().name
         for key, value in error.trailing_metadata() or ():
             if key == "avfs-error":
-                message, _, hint = details.partition("\nhint: ")
-                return _errors.named(value)(message, hint)
+                return refusal(value, details)
         if self._closed:
             return _errors.FailedPrecondition("the client is closed")
         # A daemon that is shutting down cancels what is still running.

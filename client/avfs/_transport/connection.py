@@ -4,15 +4,19 @@ import os
 import time
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
 from avfs._errors import FailedPrecondition, InvalidArgument, Unavailable, Unreachable
 from avfs._transport import launcher
-from avfs._transport.channel import Channel, Disconnected
+from avfs._transport.failures import Disconnected, went_away
+from avfs._transport.plain_channel import PlainChannel
 from avfs_proto.home import Home
+
+if TYPE_CHECKING:
+    from avfs._transport.channel import Channel
 
 Response = TypeVar("Response", bound=Message)
 
@@ -38,7 +42,13 @@ class Connection:
             raise InvalidArgument("the token has characters that no token has")
         self._start = start
         self.closed = False
-        self._channel = Channel(self.address, token)
+        self._channel: Channel | PlainChannel
+        if self.home:
+            self._channel = PlainChannel(self.home.plain_socket, token)
+        else:
+            from avfs._transport import channel  # Loading grpc takes longer than most commands do.
+
+            self._channel = channel.Channel(self.address, token)
 
     def open(self) -> None:
         if self.home and self._start:
@@ -107,7 +117,7 @@ class Connection:
             return False
         return True
 
-    def _open_channel(self) -> Channel:
+    def _open_channel(self) -> "Channel | PlainChannel":
         if self.closed:
             raise FailedPrecondition("the client is closed")
         return self._channel
@@ -123,10 +133,7 @@ class Connection:
 
     def _unreachable(self, error: Disconnected) -> Unreachable:
         if error.sent:
-            return Unreachable(
-                f"the daemon at {self.address} went away during the request",
-                "a change may or may not have been made; give it a request id to make trying again safe",
-            )
+            return went_away(self.address)
         if self.home:
             return Unreachable(f"no daemon answers at {self.address}", "run 'avfs daemon start'")
         return Unreachable(

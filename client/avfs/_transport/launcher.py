@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from avfs._errors import Unreachable
+from avfs._sandbox import MARK
 from avfs_proto.home import Home
 
 COMMAND = (sys.executable, "-P", "-m", "avfs_daemon")
@@ -60,6 +61,8 @@ def ensure(home: Home) -> None:
         raise Unreachable(*problem)
     if answers(home):
         return
+    if os.environ.get(MARK):
+        raise Unreachable("the daemon is out of reach inside the sandbox of 'avfs run'", "run this command outside it")
     try:
         os.makedirs(os.path.dirname(home.log), 0o700, exist_ok=True)
         with open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as turn:

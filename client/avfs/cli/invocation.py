@@ -111,9 +111,7 @@ class _Place:
 
     def verify(self, info: avfs.WorkspaceInfo) -> None:
         """Two daemons can each have a workspace of this name, and a restore must not hit the wrong one."""
-        # In a container the daemon's own mount point may be out of sight, and then nothing speaks against it.
-        theirs = _mount_table.mount_holding(str(info.path)) if info.path else None
-        if info.path is None or (theirs is not None and theirs.device != self._mount.device):
+        if not _mount_table.is_mount_at(self._mount, str(info.path) if info.path else None):
             raise FailedPrecondition(
                 f"the mount at {self._mount.point} is not this daemon's {self.workspace}",
                 "set AVFS_HOME or AVFS_ADDRESS to the daemon that serves it",

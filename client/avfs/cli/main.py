@@ -42,6 +42,11 @@ def main() -> int:
 
 
 def _run(words: list[str]) -> int:
+    if words[:2] in (["hook", "event"], ["call", "begin"], ["call", "end"]):
+        from avfs.cli import light
+
+        if (quick := light.run(words)) is not None:
+            return quick
     as_json = words[:1] == ["--json"]
     words = words[as_json:]
     if words[:1] == ["--version"]:

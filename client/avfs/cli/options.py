@@ -4,9 +4,7 @@ import re
 from argparse import ArgumentTypeError
 
 from avfs.cli.command import Argument, arg, flag, one_of
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_AMOUNT = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw])"
+from avfs.cli.operands import seconds_in
 
 
 def count(word: str) -> int:
@@ -16,10 +14,7 @@ def count(word: str) -> int:
 
 
 def duration(word: str) -> float:
-    """In seconds, which a bare number is too."""
-    text = word + "s" if re.fullmatch(r"[0-9.]+", word) else word
-    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_AMOUNT, text))
-    if not re.fullmatch(f"(?:{_AMOUNT})+", text) or not seconds:
+    if not (seconds := seconds_in(word)):
         raise ArgumentTypeError(f"'{word}' is not a duration such as 90s, 10m or 1h30m")
     return seconds
 

@@ -17,6 +17,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from avfs_daemon.api.plain import PlainServer
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.api.services import SERVICES
 from avfs_daemon.core import Core
@@ -58,9 +59,11 @@ class Server:
         self._stopping = threading.Event()
         self._server = grpc.server(ThreadPoolExecutor(_THREADS, thread_name_prefix="api"), interceptors=[*interceptors])
         self._health = health.HealthServicer()
+        by_path = {f"/{health.SERVICE_NAME}/Check": _health_check(self._health)}
         for kind in SERVICES:
             service = kind(core)
             handlers = {method.name: self._handler(service, method) for method in kind.descriptor.methods}
+            by_path |= {f"/{kind.descriptor.full_name}/{name}": handler for name, handler in handlers.items()}
             self._server.add_generic_rpc_handlers(
                 [grpc.method_handlers_generic_handler(kind.descriptor.full_name, handlers)]
             )
@@ -68,13 +71,18 @@ class Server:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         served = [*(kind.descriptor.full_name for kind in SERVICES), health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(served, self._server)
+        # First, because clients take an answer on the gRPC socket to mean that the daemon is ready. The SDK and
+        # CLI come in only this way, so it must have every interceptor of that socket.
+        self._plain = PlainServer(core.home.plain_socket, by_path, interceptors)
         self._server.add_insecure_port(f"unix:{quote(os.fsencode(self._socket))}")
         self._server.start()
 
     def stop(self) -> None:
         self._stopping.set()
         self._health.enter_graceful_shutdown()
-        self._server.stop(_GRACE_SECONDS).wait()
+        stopped = self._server.stop(_GRACE_SECONDS)
+        self._plain.stop(_GRACE_SECONDS)
+        stopped.wait()
         with suppress(FileNotFoundError):
             os.unlink(self._socket)
 
@@ -99,6 +107,12 @@ class Server:
             request_deserializer=GetMessageClass(method.input_type).FromString,
             response_serializer=GetMessageClass(method.output_type).SerializeToString,
         )
+
+
+def _health_check(servicer: health.HealthServicer) -> Any:
+    return grpc.unary_unary_rpc_method_handler(
+        servicer.Check, health_pb2.HealthCheckRequest.FromString, health_pb2.HealthCheckResponse.SerializeToString
+    )
 
 
 def _abort(context: grpc.ServicerContext, method: MethodDescriptor, error: Exception) -> NoReturn:

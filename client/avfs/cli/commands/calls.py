@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import sys
 
 import avfs
-from avfs._errors import InvalidArgument
 from avfs.cli import options
 from avfs.cli.command import Arguments, arg, command, flag, one_of
 from avfs.cli.escaping import escaped
 from avfs.cli.invocation import BadUsage, Invocation
+from avfs.cli.operands import json_operand
 from avfs.cli.output import Output, local_time
 
 _STATUS_STYLES = {"pending": "cyan", "success": "green", "error": "red", "interrupted": "yellow"}
@@ -28,7 +27,7 @@ _INPUT_WIDTH = 60
 )
 def run_call_begin(cli: Invocation, args: Arguments) -> None:
     """Prints its number: 1, 2, ... in that workspace."""
-    content = _json_operand("--input", args.input)
+    content = json_operand("--input", args.input)
     call = cli.workspace(args.workspace).begin_call(
         args.tool, content, external_id=args.external_id, deadline=args.deadline, **cli.guard
     )
@@ -50,7 +49,7 @@ def run_call_end(cli: Invocation, args: Arguments) -> None:
     """Exits 3 if the call has ended already, as when its deadline passed."""
     if (args.number is None) == (args.external_id is None):
         raise BadUsage("give either N or --external-id")
-    content = _json_operand("--output", args.output)
+    content = json_operand("--output", args.output)
     call = cli.workspace(args.workspace).end_call(
         args.number, content, error=args.error, external_id=args.external_id, **cli.guard
     )
@@ -85,22 +84,3 @@ def _row(out: Output, call: avfs.Call) -> str:
     status = out.styled(f"{call.status:11}", _STATUS_STYLES[call.status])
     what = escaped(f"{call.tool}  {content}".rstrip())
     return f"{call.id:<4}  {local_time(call.started)}  {status}  {duration:>8}  {what}"
-
-
-def _json_operand(option: str, operand: str | None) -> object:
-    from avfs._json_text import Encoded
-
-    if operand is None:
-        return None
-    if operand == "-":
-        operand = sys.stdin.buffer.read().decode(errors="replace")
-    elif operand.startswith("@"):
-        with open(operand[1:], "rb") as file:
-            operand = file.read().decode(errors="replace")
-    text = operand.removeprefix("\ufeff").strip()
-    try:
-        # Here and not only in the daemon, which never sees the whole of a text that is cut.
-        json.loads(text or "null", parse_int=str)
-    except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"{option} is not JSON: {error}", 'put plain text in double quotes: "..."') from None
-    return Encoded(text)

@@ -1,0 +1,83 @@
+"""The process that an agent starts for each event. Exit code 2 would block its tool, and stdout would be obeyed."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+
+from avfs._errors import Error, InvalidArgument
+from avfs._hooks import AGENTS, events
+from avfs._transport import light
+from avfs.cli.escaping import escaped
+
+_FIRST_ANSWER_SECONDS = 2
+_SNAPSHOT_SECONDS = 5
+"""A snapshot that takes longer is still made. The agent just does not wait for it."""
+
+
+def main(words: list[str]) -> int:
+    name = None
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(_SNAPSHOT_SECONDS)
+    try:
+        payload = json.loads(sys.stdin.buffer.read().decode(errors="replace").removeprefix("\ufeff"))
+        agent = next((word for word in words if word in AGENTS), None)
+        if agent is None or not isinstance(payload, dict):
+            raise InvalidArgument(f"give one of {', '.join(AGENTS)}, and the event as a JSON object on stdin")
+        name = payload.get("hook_event_name")
+        if name in ("WorktreeCreate", "WorktreeRemove"):
+            from avfs._hooks import worktrees
+
+            signal.alarm(0)
+            (worktrees.create if name == "WorktreeCreate" else worktrees.remove)(payload)
+        else:
+            _log(agent, payload)
+    except Exception as error:
+        _say(str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}")
+        return 1 if name == "WorktreeCreate" else 0
+    finally:
+        signal.alarm(0)
+    return 0
+
+
+def _log(agent: str, payload: light.Json) -> None:
+    if not (mounts := events.mounts_of(payload)):
+        return
+    link: light.Link
+    if os.environ.get("AVFS_ADDRESS"):
+        link = light.GrpcLink()
+    else:
+        signal.alarm(_FIRST_ANSWER_SECONDS)
+        try:
+            link = light.LocalLink()
+        except OSError as error:
+            if isinstance(error, ConnectionRefusedError):  # It crashed, and its mounts are still in use.
+                _start_daemon_meanwhile()
+            raise Error("the daemon is not running, so this event is not logged") from None
+    workspaces = [workspace for mount in mounts if (workspace := events.served(link, mount))]
+    if not workspaces:
+        raise Error(f"{mounts[0].point} is another daemon's", "install the hooks with that daemon's AVFS_HOME set")
+    signal.alarm(_SNAPSHOT_SECONDS)
+    events.Event(link, agent, payload, workspaces).handle()
+
+
+def _start_daemon_meanwhile() -> None:
+    # The agent waits until the hook's pipes are closed, so the child gets none of them.
+    streams = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
+    os.chdir("/")
+    command = [sys.executable, "-P", "-m", "avfs", "daemon", "start"]
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+
+
+def _give_up(*_: object) -> None:
+    _say("no answer in time, so the agent goes on")
+    os._exit(0)
+
+
+def _say(text: str) -> None:
+    try:
+        os.write(2, f"avfs hook: {escaped(text, keep=chr(10))}\n".encode())
+    except OSError:
+        return

@@ -1,0 +1,140 @@
+"""Adding avfs's hooks to an agent's settings, and taking them out."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from avfs._errors import FailedPrecondition, InvalidArgument, NotFound, quoted
+from avfs._hooks import AGENTS
+from avfs._hooks.settings_text import SettingsText
+from avfs_proto.home import Home
+
+_OURS = re.compile(r"avfs'? hook event [a-z-]+$")
+_WORKTREE_EVENTS = ("WorktreeCreate", "WorktreeRemove")
+
+
+class _Agent(NamedTuple):
+    folder: str
+    folder_variable: str
+    user_file: str
+    project_file: str
+    timeout: int
+    events: tuple[str, ...]
+
+
+_SHARED_EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop")
+_CLAUDE_EVENTS = (*_SHARED_EVENTS, "PostToolUseFailure", "PostToolBatch", "SubagentStop", "SessionEnd")
+_GEMINI_EVENTS = ("BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent")
+_AGENTS = {
+    "claude-code": _Agent(".claude", "CLAUDE_CONFIG_DIR", "settings.json", "settings.local.json", 60, _CLAUDE_EVENTS),
+    "codex": _Agent(".codex", "CODEX_HOME", "hooks.json", "hooks.json", 60, _SHARED_EVENTS),
+    # Gemini counts milliseconds.
+    "gemini": _Agent(".gemini", "", "settings.json", "settings.json", 60_000, _GEMINI_EVENTS),
+}
+
+
+def install(agent: str, project: str | os.PathLike[str] | None, worktrees: bool) -> Path:
+    path = _settings_file(agent, project)
+    settings = _Settings(path)
+    hooks = settings.others_hooks()
+    events = _AGENTS[agent].events
+    # Two hooks that each make a folder would fight, so the user's own stays in charge.
+    if worktrees and agent == "claude-code" and not any(hooks.get(event) for event in _WORKTREE_EVENTS):
+        events += _WORKTREE_EVENTS
+    handler = {"type": "command", "command": _command(agent), "timeout": _AGENTS[agent].timeout}
+    settings.save(hooks | {event: [*hooks.get(event, []), {"hooks": [handler]}] for event in events})
+    return path
+
+
+def uninstall(agent: str, project: str | os.PathLike[str] | None) -> Path | None:
+    path = _settings_file(agent, project)
+    settings = _Settings(path)
+    return path if settings.save(settings.others_hooks()) else None
+
+
+def _settings_file(agent: str, project: str | os.PathLike[str] | None) -> Path:
+    if agent not in _AGENTS:
+        raise InvalidArgument(f"avfs has no hooks for {quoted(agent)}", f"use one of {', '.join(AGENTS)}")
+    known = _AGENTS[agent]
+    if project is None:
+        return Path(os.environ.get(known.folder_variable) or Path.home() / known.folder, known.user_file).absolute()
+    if not os.path.isdir(project):
+        raise NotFound(f"no folder {quoted(os.fspath(project))}")
+    return Path(project, known.folder, known.project_file).absolute()
+
+
+def _command(agent: str) -> str:
+    """It names the program and the daemon in full, because the agent may be started with another environment."""
+    script = os.path.join(os.path.dirname(sys.executable), "avfs")
+    words = [script] if os.access(script, os.X_OK) else [sys.executable, "-P", "-m", "avfs"]
+    variables = {"AVFS_HOME": Home().folder, "AVFS_ADDRESS": os.environ.get("AVFS_ADDRESS")}
+    settings = "".join(f"{name}={shlex.quote(value)} " for name, value in variables.items() if value)
+    return settings + shlex.join([*words, "hook", "event", agent])
+
+
+class _Settings:
+    def __init__(self, path: Path) -> None:
+        # People keep these files in a repository, behind a symlink.
+        self._path = path.resolve()
+        data = self._path.read_bytes() if self._path.exists() else b""
+        self._encoding = json.detect_encoding(data)
+        try:
+            self._text = SettingsText(data.decode(self._encoding, "surrogateescape"), "hooks")
+        except (ValueError, RecursionError) as error:
+            raise self._refusal(error) from None
+        self._hooks = {} if self._text.value is None else self._text.value
+        if not isinstance(self._hooks, dict):
+            raise self._refusal('"hooks" is not an object')
+        for event in (*_CLAUDE_EVENTS, *_GEMINI_EVENTS):
+            if not isinstance(self._hooks.get(event, []), list):
+                raise self._refusal(f'"{event}" is not a list')
+
+    def others_hooks(self) -> dict[str, Any]:
+        kept = {event: _without_ours(groups) for event, groups in self._hooks.items()}
+        return {event: groups for event, groups in kept.items() if groups or groups == self._hooks[event]}
+
+    def save(self, hooks: dict[str, Any]) -> bool:
+        """False if they are so already."""
+        if hooks == self._hooks:
+            return False
+        try:
+            data = self._text.replaced(hooks).encode(self._encoding, "surrogateescape")
+        except ValueError as error:
+            raise self._refusal(error) from None
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self._path.with_name(f".{self._path.name}.{os.urandom(4).hex()}")
+        try:
+            with open(draft, "xb") as file:
+                if self._path.exists():
+                    os.fchmod(file.fileno(), self._path.stat().st_mode & 0o7777)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return True
+
+    def _refusal(self, reason: object) -> FailedPrecondition:
+        return FailedPrecondition(f"{quoted(str(self._path))} was left as it is: {reason}", "correct it, and try again")
+
+
+def _without_ours(groups: Any) -> Any:
+    if not isinstance(groups, list):
+        return groups
+    kept = []
+    for group in groups:
+        handlers = group.get("hooks") if isinstance(group, dict) else None
+        if not (isinstance(handlers, list) and any(map(_is_ours, handlers))):
+            kept.append(group)
+        elif others := [handler for handler in handlers if not _is_ours(handler)]:
+            kept.append(group | {"hooks": others})
+    return kept
+
+
+def _is_ours(handler: object) -> bool:
+    return isinstance(handler, dict) and bool(_OURS.search(str(handler.get("command"))))

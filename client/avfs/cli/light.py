@@ -1,0 +1,94 @@
+"""`hook event`, `call begin` and `call end` without argparse and protobuf, which cost more than the commands do.
+
+Whatever is unusual about a call (bad usage, --json, a daemon that must be started or is elsewhere) is left to the
+full command, before anything has been read or sent.
+"""
+
+from __future__ import annotations
+
+import os
+
+from avfs import _json_text, _mount_table
+from avfs._hooks import events
+from avfs._transport import light
+from avfs.cli.operands import json_operand, seconds_in
+
+_SHARED = ("--external-id", "--request-id", "--if-head")
+_OPTIONS = {"begin": ("--input", "--deadline", *_SHARED), "end": ("--output", "--error", *_SHARED)}
+
+
+def run(words: list[str]) -> int | None:
+    """The exit code, or None if the full command is to run."""
+    if words[0] == "hook":
+        from avfs._hooks import handler
+
+        return None if {"-h", "--help"} & {*words} else handler.main(words[2:])
+    parsed = _parsed(words[2:], _OPTIONS[words[1]])
+    if parsed is None or os.environ.get("AVFS_ADDRESS"):
+        return None
+    operands, options = parsed
+    request = (_begin_request if words[1] == "begin" else _end_request)(operands[1:], options)
+    if request is None or not operands:
+        return None
+    try:
+        link = light.LocalLink()
+    except OSError:
+        return None
+    try:
+        return _send(link, operands[0], request, options, is_begin=words[1] == "begin")
+    finally:
+        link.close()
+
+
+def _send(link: light.Link, name: str, request: light.Json, options: dict[str, str], *, is_begin: bool) -> int | None:
+    if name == ".":
+        mount = _mount_table.mount_holding(os.path.realpath("/proc/self/cwd"))
+        if mount is None or (workspace := events.served(link, mount)) is None:
+            return None
+        name = workspace["name"]
+    if not name or "@" in name:
+        return None
+    field = "input" if is_begin else "output"
+    request[field], truncated = _json_text.encode(json_operand(f"--{field}", options.get(f"--{field}")))
+    request[f"{field}_truncated"] = truncated or request.get("output_truncated", False)
+    request |= {"workspace": name, "external_id": options.get("--external-id", "")}
+    request["guard"] = {"request_id": options.get("--request-id", ""), "if_head": options.get("--if-head", "")}
+    [answer] = link.ask("Calls/BeginCall" if is_begin else "Calls/EndCall", request)
+    if is_begin:
+        print(answer["call"]["id"])
+    return 0
+
+
+def _begin_request(operands: list[str], options: dict[str, str]) -> light.Json | None:
+    if len(operands) != 1:
+        return None
+    if "--deadline" not in options:
+        return {"tool": operands[0]}
+    seconds = seconds_in(options["--deadline"])
+    return {"tool": operands[0], "deadline": f"{seconds:.6f}s"} if seconds and seconds < 1 << 32 else None
+
+
+def _end_request(operands: list[str], options: dict[str, str]) -> light.Json | None:
+    if len(operands) + ("--external-id" in options) != 1 or {"--output", "--error"} <= options.keys():
+        return None
+    number = operands[0] if operands else "0"
+    if not (number.isascii() and number.isdigit() and len(number) <= 18):
+        return None
+    request: light.Json = {"id": int(number)}
+    if "--error" in options:
+        request["error"], request["output_truncated"] = _json_text.cut(options["--error"])
+    return request
+
+
+def _parsed(words: list[str], known: tuple[str, ...]) -> tuple[list[str], dict[str, str]] | None:
+    operands, options, rest = [], {}, iter(words)
+    for word in rest:
+        if not word.startswith("-"):
+            operands.append(word)
+            continue
+        name, equals, value = word.partition("=")
+        value = value if equals else next(rest, "")
+        if name not in known or not value or (value.startswith("-") and value != "-" and not equals):
+            return None
+        options[name] = value
+    return operands, options
