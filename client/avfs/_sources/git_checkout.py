@@ -23,7 +23,7 @@ _MAX_ENTRIES = 1_000_000
 
 
 def items(repo: Repo, reading: Reading) -> Iterator[ImportItem]:
-    if Ref(b"HEAD") in repo.refs:
+    if repo.refs.follow(Ref(b"HEAD"))[1]:  # An empty repository has no commit there.
         commit = repo[repo.head()]
         assert isinstance(commit, Commit)
         _check_size(repo, commit.tree)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 from dulwich.client import get_transport_and_path
@@ -73,17 +72,12 @@ def _fetch(repo: Repo, clone: Clone) -> _Offer:
         }
 
     client, path = get_transport_and_path(clone.location, StackedConfig.default(), quiet=True, timeout=_SILENCE_SECONDS)
-    fetch = partial(
-        client.fetch,
+    result = client.fetch(
         path,
         repo,
         lambda refs, depth=None: sorted(set(kept(refs).values())),
         ref_prefix=[_HEAD, _BRANCHES, _TAGS, *([asked, b"refs/" + asked] if b"/" in asked else [])],
     )
-    try:
-        result = fetch()
-    except RuntimeError:  # dulwich stumbles over an empty repository in version 2 of the protocol.
-        result = fetch(protocol_version=0)
     if repo.object_format.name != "sha1":
         raise Broken("names its objects with SHA-256, which avfs cannot read")
     return _Offer(kept(result.refs), result.symrefs.get(_HEAD, b""))
@@ -140,6 +134,7 @@ def _set_up(repo: Repo, offer: _Offer, origin: str, ref: bytes, commit: ObjectID
     config.write_to_path()
     # Packed, so that no name from the source becomes a path on the host.
     with open(os.path.join(repo.controldir(), "packed-refs"), "wb") as file:
+        file.write(b"# pack-refs with: sorted \n")  # dulwich cannot read an empty file.
         file.writelines(b"%s %s\n" % (sha, name) for name, sha in sorted(refs.items()))
     if head:
         with open(os.path.join(repo.controldir(), "HEAD"), "wb") as file:

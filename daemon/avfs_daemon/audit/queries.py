@@ -1,5 +1,6 @@
 """Running a caller's SQL in a process of its own, which is given only the rows that the caller may see."""
 
+import fcntl
 import marshal
 import os
 import re
@@ -19,6 +20,7 @@ from avfs_store.errors import Error, InvalidArgument, LimitExceeded, NoSpace, Un
 
 _AT_ONCE = threading.BoundedSemaphore(4)
 _ROWS_PER_BATCH = 64  # a call can hold 768 KiB
+_PIPE_BYTES = 1 << 20
 
 
 class Query(NamedTuple):
@@ -52,6 +54,8 @@ def _execute(query: Query, view: View, scratch: str, is_wanted: Callable[[], boo
     ) as process:
         assert process.stdin and process.stderr
         try:
+            with suppress(OSError):  # A small pipe makes the two processes take turns.
+                fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             with suppress(BrokenPipeError), process.stdin:
                 for message in _messages(query, view):
                     if not is_wanted():
