@@ -73,6 +73,7 @@ class Model(RuleBasedStateMachine):
         self.numbers = itertools.count()
         self.twins = [Twin(client.create("model"), self.new_folder())]
         self.snapshots = []
+        self.last_done = {}
         self.descriptors = []
         self.twins[0].plain.mkdir()
         # In an empty folder, most of the first steps would fail.
@@ -122,6 +123,10 @@ class Model(RuleBasedStateMachine):
 
     def on_descriptor(self, pick, action):
         self.agree(action, self.descriptors[pick % len(self.descriptors)])
+
+    def is_due(self, kind):
+        """Hypothesis favours the rules that draw nothing, and these are slow."""
+        return self.tally["ok"] > self.last_done.get(kind, -1)
 
     def close_all(self):
         while self.descriptors:
@@ -227,13 +232,17 @@ class Model(RuleBasedStateMachine):
             self.close_all()
             self.twins.pop().workspace.delete(force=True)
 
+    @precondition(lambda self: self.is_due("gc"))
     @rule()
     def collect(self):
+        self.last_done["gc"] = self.tally["ok"]
         self.client.gc()
         self.tally["gc"] += 1
 
+    @precondition(lambda self: self.is_due("remount"))
     @rule()
     def remount(self):
+        self.last_done["remount"] = self.tally["ok"]
         self.close_all()
         self.workspace.unmount()
         self.workspace.mount()

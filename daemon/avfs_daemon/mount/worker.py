@@ -62,7 +62,8 @@ def run(start: Start, connection: socket.socket) -> NoReturn:
     _thread(worker.accept)
     while True:
         signal.sigwait({signal.SIGTERM})
-        worker.end()
+        # Not on this thread: if a kill leaves it waiting for its own mount, the daemon would take it for alive.
+        _thread(worker.end)
 
 
 class _Worker:
