@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 from avfs_daemon import processes
 from soak.crashes import is_served
@@ -27,6 +28,10 @@ def test_after_any_kill_the_next_command_works_and_leaves_no_dead_mount(daemon):
     assert os.listdir(daemon.home.mounts) == []
 
 
+def waits_in_the_kernel(pid):
+    return any(b") D " in status.read_bytes() for status in Path(f"/proc/{pid}/task").glob("*/stat"))
+
+
 def test_a_worker_killed_in_its_own_shutdown_is_replaced_without_a_request(shared, ws):
     code = """
         import mmap, os
@@ -39,10 +44,9 @@ def test_a_worker_killed_in_its_own_shutdown_is_replaced_without_a_request(share
     path, pid = ws.path, shared.worker_pid("ws")
     with Programs() as programs:
         assert hear(programs.python(code, cwd=path)) == "dirty"
-        idle = processes.anonymous_memory(pid)
         os.kill(pid, signal.SIGTERM)
         with suppress(OSError):  # It may get to its end first.
-            while processes.start_time(pid) and processes.anonymous_memory(pid) < idle + (2 << 20):
+            while processes.start_time(pid) and not waits_in_the_kernel(pid):
                 pass
             os.kill(pid, signal.SIGKILL)
         wait_until(lambda: "has died" in shared.log(), 60)
