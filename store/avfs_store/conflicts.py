@@ -9,7 +9,11 @@ from msgspec.structs import replace
 from avfs_store import diff, file_writer, line_merge, lines
 from avfs_store.entries import KIND_BITS, Entry
 from avfs_store.line_merge import Clash
+from avfs_store.workspaces import DEFAULT_OPAQUE
 from avfs_store.writer import Writer
+
+CACHES = {name.encode() for name in {*DEFAULT_OPAQUE} - {".git", ".hg", "node_modules", ".venv", "venv"}}
+"""The names of opaque folders that tools make again unasked."""
 
 _MAX_CLASHES = 20
 _MAX_CLASH_BYTES = 8 << 10

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from avfs_store import diff, paths, renames, trees
-from avfs_store.conflicts import Collision, Reason, Resolution, Rules, merge_file, merged_mode
+from avfs_store.conflicts import CACHES, Collision, Reason, Resolution, Rules, merge_file, merged_mode
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
 from avfs_store.ignores import is_opaque
@@ -75,7 +75,9 @@ class TreeMerge:
         base, ours, theirs = _file(change.old), _file(self._our(path)), _file(change.new)
         entry, reason, clashes = merge_file(self._writer, base, ours, theirs, self._rules)
         if reason:
-            self.collisions.append(Collision(reason, path, "", ours and path, theirs and path, clashes))
+            self.collisions.append(
+                Collision(reason, path, "", path if ours else None, path if theirs else None, clashes)
+            )
         self._put(path, entry)
 
     def _renames(self, side: dict[bytes, Change], other: dict[bytes, Change]) -> dict[bytes, bytes]:
@@ -109,7 +111,9 @@ class TreeMerge:
                 entry = theirs if self._rules.resolution == Resolution.THEIRS else ours
             if reason:
                 shown = merged.clashes if ours and theirs else ()
-                self.collisions.append(Collision(reason, path, "", ours and here, theirs and there, shown))
+                self.collisions.append(
+                    Collision(reason, path, "", here if ours else None, there if theirs else None, shown)
+                )
             self._put(path, entry)
             if here != path:
                 self._put(here, None)
@@ -128,9 +132,12 @@ class TreeMerge:
                 edits[path] = new
         # The folders that the result needs for what either side has put there.
         arriving = self._above(path for path, entry in edits.items() if entry)
+        remaining = [change for path, change in ours.items() if edits.get(path, change.new)]
         staying = self._above(
-            path for path, change in ours.items() if edits.get(path, change.new) and self._is_our_work(change)
+            path for path, old, new, _ in remaining if path not in self._opaque and not (_folder(old) and _folder(new))
         )
+        sheltered = [change.path for change in remaining if self._is_worth_keeping(change)]
+        sheltering = self._above(sheltered)
         disputed: dict[bytes, Reason] = {}
         for path in sorted(ours.keys() | theirs.keys()):
             mine = self._our(path)
@@ -141,7 +148,7 @@ class TreeMerge:
             we_deleted = path in ours and _folder(ours[path].old) and not _folder(mine)
             they_deleted = path in theirs and _folder(theirs[path].old) and not _folder(their)
             new_folder = path in theirs and not _folder(theirs[path].old) and (_folder(mine) or _folder(their))
-            if _file(result) and (new_folder or path in arriving or path in staying):
+            if _file(result) and (new_folder or path in arriving or path in staying or path in sheltering):
                 disputed[path] = Reason.KIND
             elif we_deleted and path in arriving:
                 edits[path] = their or ours[path].old
@@ -149,18 +156,18 @@ class TreeMerge:
             elif they_deleted and _folder(mine):
                 if path in staying or path in arriving:
                     disputed[path] = Reason.DELETED
-                else:
+                elif path not in sheltering:
                     edits.setdefault(path, None)
+                else:
+                    self.kept += [at for at in sheltered if at not in theirs and paths.split(at)[0] == path]
         self._settle(disputed)
         for path in sorted(self._opaque & theirs.keys()):
             self._merge_opaque(theirs[path])
 
-    def _is_our_work(self, change: Change) -> bool:
-        """A cache that appeared in a folder does not stand in the way of deleting that folder."""
-        name = paths.split(change.path)[1]
-        if change.path in self._opaque:
-            return name in (b".git", b".hg") and any(diff.changes(self._writer, change.old, change.new))
-        return not (_folder(change.old) and _folder(change.new))
+    def _is_worth_keeping(self, change: Change) -> bool:
+        """An opaque folder that we changed outlives the deletion of its parent, unless it is a mere cache."""
+        path, old, new, _ = change
+        return path in self._opaque and paths.split(path)[1] not in CACHES and any(diff.changes(self._writer, old, new))
 
     def _settle(self, disputed: dict[bytes, Reason]) -> None:
         """Each dispute over a folder is reported at its top, and one side gets all that is below."""
@@ -175,7 +182,7 @@ class TreeMerge:
             ours = self._our(path)
             theirs = self._theirs[path].new if path in self._theirs else self._ours[path].old
             self.collisions = [found for found in self.collisions if found.path != path]
-            self.collisions.append(Collision(reason, path, "", ours and path, theirs and path))
+            self.collisions.append(Collision(reason, path, "", path if ours else None, path if theirs else None))
             if reason == Reason.DELETED and resolution in (Resolution.NONE, Resolution.MARKERS):
                 continue
             for below in [below for below in self.edits if paths.is_within(below, path)]:

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from avfs_store import calls, commits, diff, kv, merges, paths, revisions
 from avfs_store.calls import Call, Status
 from avfs_store.commits import State
-from avfs_store.conflicts import Rules
+from avfs_store.conflicts import CACHES, Rules
 from avfs_store.diff import Change
 from avfs_store.errors import FailedPrecondition, NotFound
 from avfs_store.ids import ObjectId
 from avfs_store.merges import Plan
 from avfs_store.objects import Reader
-from avfs_store.workspaces import DEFAULT_OPAQUE, Workspace
+from avfs_store.workspaces import Workspace
 from avfs_store.writer import Writer
-
-_CACHES = {name.encode() for name in {*DEFAULT_OPAQUE} - {".git", ".hg", "node_modules", ".venv", "venv"}}
 
 
 def choose(reader: Reader, workspace: Workspace, number: int, *, force: bool) -> Call:
@@ -97,4 +95,4 @@ def _did_work(reader: Reader, before: ObjectId, after: ObjectId) -> bool:
 
 def _is_cache(change: Change) -> bool:
     folder, name = paths.split(change.path)
-    return name in _CACHES or (paths.split(folder)[1], name) == (b".git", b"index")
+    return name in CACHES or (paths.split(folder)[1], name) == (b".git", b"index")

@@ -1,0 +1,25 @@
+import pytest
+
+from tests.daemons import sh
+
+_GIT = {
+    "GIT_CONFIG_GLOBAL": "/dev/null",
+    **{f"GIT_{who}_{what}": "a@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")},
+}
+
+
+@pytest.fixture(autouse=True)
+def _git_identity(monkeypatch):
+    for name, value in _GIT.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def do():
+    """Runs a shell command in a workspace as one call."""
+
+    def run(workspace, command):
+        with workspace.call("bash", {"command": command}):
+            sh(command, workspace.path)
+
+    return run

@@ -1,0 +1,75 @@
+"""Key-value state."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+import avfs
+
+
+def test_any_key_keeps_any_json_value_and_lists_by_prefix(ws):
+    values = {".": None, "..": 1.5, "a": [True], "a/b": {"é": "\n"}, "a0": "", "b" * 255: 10**30}
+    for key, value in values.items():
+        ws.kv_set(key, value)
+    assert list(ws.kv_list().items()) == sorted(values.items())
+    assert [list(ws.kv_list(prefix)) for prefix in ("a", "a/", ".", "c")] == [
+        ["a", "a/b", "a0"],
+        ["a/b"],
+        [".", ".."],
+        [],
+    ]
+    assert (ws.kv_delete("a"), ws.kv_delete("a"), ws.kv_get("a", default=7)) == (True, False, 7)
+    with pytest.raises(avfs.NotFound):
+        ws.kv_get("a", "nosuch", default=7)
+    for key, value in (("", 1), ("b" * 256, 1), ("\0", 1), ("k", float("nan")), ("k", {1}), ("k", "x" * (5 << 20))):
+        with pytest.raises(avfs.InvalidArgument):
+            ws.kv_set(key, value)
+
+
+def test_compare_and_set_loses_no_update(ws):
+    def count(_):
+        while True:
+            with suppress(avfs.Conflict):
+                return ws.kv_set("n", (seen := ws.kv_get("n")) + 1, if_value=seen)
+
+    ws.kv_set("n", 0, if_absent=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(count, range(12)))
+    assert ws.kv_get("n") == 12
+    ws.kv_set("o", {"a": 1, "b": 2})
+    ws.kv_set("o", 1, if_value={"b": 2.0, "a": 1})
+    for condition in ({"if_value": True}, {"if_value": None}, {"if_absent": True}):
+        with pytest.raises(avfs.Conflict):
+            ws.kv_set("o", 2, **condition)
+
+
+def test_keys_travel_with_the_files(ws):
+    ws.kv_set("plan", 1)
+    assert [(it.kind, it.key, it.new_value) for it in ws.status()] == [("added", "plan", 1)]
+    ws.snapshot(name="one")
+    fork = ws.fork("fork", mount=False)
+    with fork.call("think"):
+        fork.kv_set("plan", 2)
+    ws.kv_set("mine", 0)
+    ws.merge(fork)
+    assert ws.kv_list() == {"mine": 0, "plan": 2}
+    fork.undo()
+    ws.kv_set("plan", 3)
+    with pytest.raises(avfs.Conflict) as refusal:
+        ws.merge(fork)
+    assert [(it.key, it.hunks) for it in refusal.value.conflicts] == [
+        ("plan", (avfs.ConflictHunk(1, b"2", b"3", b"1"),))
+    ]
+    ws.restore("one")
+    assert ws.kv_list() == {"plan": 1}
+    assert [it.detail for it in ws.events() if it.kind == "kv-set"] == ["plan", "mine", "plan"]
+
+
+def test_the_kv_commands(shared, ws):
+    shared.run("kv", "set", "ws", "a", "-", input='\ufeff{"b": 1}\r\n'.encode("utf-16-le"))
+    assert shared.run("kv", "get", "ws", "a").stdout == '{"b": 1}\n'
+    assert shared.json("kv list", "ws") == [{"key": "a", "value": {"b": 1}}]
+    assert shared.run("status", "ws").stdout == "A\tkv:a\n"
+    assert "double quotes" in shared.run("kv", "set", "ws", "a", "plain", status=1).stderr
+    shared.run("kv", "delete", "ws", "a", "--if-value", "2", status=3)

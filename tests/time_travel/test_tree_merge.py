@@ -1,0 +1,52 @@
+"""Random small trees, in which every name can be a file, a folder or nothing on each of the three sides."""
+
+import random
+from collections import Counter
+
+from avfs_store import diff, edits, file_writer, leases, merges, trees
+from avfs_store.commits import State
+from avfs_store.conflicts import Resolution, Rules
+from avfs_store.database import Database
+from avfs_store.entries import ROOT_INODE, Entry, empty_folder
+from avfs_store.objects import Reader
+from avfs_store.writer import Writer
+
+
+def changed(writer, rng, root, steps):
+    for _ in range(steps):
+        folders = [b"", *(path + b"/" for path, entry in trees.walk(writer, root) if entry.is_folder)]
+        file = file_writer.with_bytes(writer, Entry(b"", 0o100644, 0, 0, 0), b"%d\n" % rng.getrandbits(40))
+        entry = rng.choice([None, file, file, empty_folder(b"", 0, 0), empty_folder(b"", 0, 0)])
+        root = edits.apply(writer, root, {rng.choice(folders) + rng.choice([b"a", b"b"]): entry}, 1)
+    return root
+
+
+def test_a_clean_merge_is_symmetric_and_loses_nothing_and_every_conflict_can_be_resolved(tmp_path):
+    db, seen = Database(tmp_path), Counter()
+    with Writer(Reader(db), leases.DAEMON) as writer:
+
+        def contents(state):
+            return {entry.content for _, entry in trees.walk(writer, state.root) if entry.is_file}
+
+        for seed in range(400):
+            rng = random.Random(seed)
+            base = State(changed(writer, rng, empty_folder(b"", ROOT_INODE, 1), 8))
+            ours, theirs = (State(changed(writer, rng, base.root, 3)) for _ in range(2))
+            for undo in (False, True):
+                rules = Rules(folders_follow_files=undo)
+                one, other = (merges.plan(writer, base, *sides, rules, 2) for sides in ((ours, theirs), (theirs, ours)))
+                assert bool(one.collisions) == bool(other.collisions), seed
+                seen[bool(one.collisions)] += 1
+                if not one.collisions:
+                    assert not any(diff.changes(writer, one.state.root, other.state.root)), seed
+                    old, mine, yours = map(contents, (base, ours, theirs))
+                    assert contents(one.state) == (mine & yours) | ((mine | yours) - old), seed
+            for resolution, winner in (
+                (Resolution.OURS, ours),
+                (Resolution.THEIRS, theirs),
+                (Resolution.MARKERS, base),
+            ):
+                result = merges.plan(writer, base, ours, theirs, Rules(resolution=resolution), 2).state
+                assert contents(winner) - contents(base) <= contents(result), seed
+    db.close()
+    assert min(seen[True], seen[False]) > 100

@@ -1,0 +1,89 @@
+"""Taking back a call."""
+
+import json
+
+import pytest
+
+import avfs
+from tests.daemons import sh
+
+
+def test_undo_reverses_an_edit_an_ignored_file_an_empty_folder_and_a_mode(ws, do):
+    do(ws, "echo '*.log' > .gitignore; echo 1 > a; mkdir -m 700 empty; touch x; chmod 755 x")
+    do(ws, "echo 2 > a; touch b.log; rmdir empty; chmod -x x")
+    ws.undo()
+    assert ws.diff("call:1") == []
+    assert sh("cat a; ls; stat -c %a empty x", ws.path) == "1\na\nempty\nx\n700\n755\n"
+
+
+def test_undo_keeps_later_work_or_exits_3_with_nothing_changed(shared, ws, do):
+    sh("seq 9 > f", ws.path)
+    for command in ("sed -i 1s/1/top/ f", "sed -i 9s/9/end/ f", "sed -i 9s/end/END/ f"):
+        do(ws, command)
+    assert shared.run("undo", "1", cwd=ws.path).stdout == "M\tf\n"
+    assert ws.read("f").split()[::8] == [b"1", b"END"]
+    ws.write("unsaved", "x")
+    before = ws.info()
+    assert shared.run("undo", "ws", "2", "--dry-run", status=3).stdout == "C\tf\tchanged on both sides, at line 9\n"
+    (conflict,) = json.loads(shared.run("undo", "ws", "2", "--json", status=3).stdout)["conflicts"]
+    assert conflict["hunks"] == [{"line": 9, "base": "end\n", "ours": "END\n", "theirs": "9\n"}]
+    assert ws.info() == before
+
+
+def test_a_dry_run_gives_the_patch_that_the_undo_then_makes(ws, do):
+    do(ws, "seq 9 > f")
+    do(ws, "sed -i 1d f")
+    sh("echo 10 >> f", ws.path)
+    before = ws.log()
+    preview = ws.undo(dry_run=True)
+    assert ws.log() == before and preview.undone == 2 and b"+1\n" in preview.changes[0].patch
+    assert [it.patch for it in ws.undo(detail="patch").changes] == [it.patch for it in preview.changes]
+
+
+def test_one_undo_after_another_walks_back_and_an_undo_can_be_undone(ws, do):
+    for command in ("touch a", "touch b", "mkdir __pycache__; touch __pycache__/c", "ls"):
+        do(ws, command)
+    with ws.call("the agent's undo tool"):
+        assert ws.undo().undone == 2
+    second = ws.undo(request_id="undo-once")
+    assert second.undone == ws.undo(request_id="undo-once").undone == 1
+    with pytest.raises(avfs.NotFound):
+        ws.undo()
+    with pytest.raises(avfs.FailedPrecondition, match="already been undone"):
+        ws.undo(1)
+    ws.undo(second.call)
+    assert (ws.path / "a").exists() and ws.undo().undone == 1
+
+
+def test_undo_follows_a_later_rename_and_keeps_a_folder_that_later_work_uses(ws, do):
+    sh("seq 9 > f", ws.path)
+    do(ws, "sed -i 1s/1/x/ f; mkdir d; touch d/a")
+    do(ws, "mv f d/g; echo 10 >> d/g")
+    ws.undo(1)
+    assert sh("find . -type f; seq 10 | cmp - d/g", ws.path) == "./d/g\n"
+
+
+def test_undo_takes_back_a_git_commit_and_never_breaks_the_repository(ws, do):
+    do(ws, "git init -q; echo 1 > a; git add a; git commit -qm one")
+    do(ws, "echo 2 > a; git commit -qam two")
+    ws.undo()
+    assert sh("git fsck; git status --short; git log --format=%s", ws.path) == "one\n"
+    do(ws, "echo blob | git hash-object -w --stdin")
+    do(ws, "echo blob > b; git add b; git commit -qm three")
+    ws.undo(4)
+    assert sh("git fsck; git show HEAD:b", ws.path) == "blob\n"
+
+
+def test_overlapping_calls_need_force_unless_the_other_changed_nothing(ws):
+    with ws.call("one"):
+        with ws.call("reader"):
+            pass
+        ws.write("a", "")
+    assert ws.undo(1, dry_run=True).changes
+    with ws.call("three"), ws.call("four"):
+        ws.write("b", "")
+        with pytest.raises(avfs.FailedPrecondition, match="not ended"):
+            ws.undo(3)
+    with pytest.raises(avfs.FailedPrecondition, match="same time as call 4"):
+        ws.undo(3)
+    assert [it.path for it in ws.undo(3, force=True).changes] == ["b"]
