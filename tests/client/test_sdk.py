@@ -14,6 +14,13 @@ import pytest
 import avfs
 
 
+@pytest.fixture(params=["plain socket", "gRPC"])
+def client(request, shared):
+    own = shared.client
+    with avfs.connect(shared.home.socket) as by_address:
+        yield by_address if request.param == "gRPC" else own
+
+
 def kinds(changes):
     return [(change.kind, change.path) for change in changes]
 

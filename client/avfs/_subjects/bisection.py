@@ -7,6 +7,7 @@ from typing import Literal, Unpack
 from avfs._errors import FailedPrecondition, InvalidArgument, NotFound
 from avfs._subjects.calls import Call
 from avfs._subjects.forks import ForkMethods
+from avfs._subjects.mounts import MountMethods
 from avfs._subjects.runs import CommandLine, RunMethods
 from avfs._subjects.throwaway import Batch, RunOptions, cleared_away
 
@@ -38,7 +39,7 @@ class Bisection:
     steps: tuple[BisectStep, ...]
 
 
-class BisectMethods(RunMethods, ForkMethods):
+class BisectMethods(RunMethods, ForkMethods, MountMethods):
     def bisect(
         self,
         command: CommandLine,
