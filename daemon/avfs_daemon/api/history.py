@@ -116,7 +116,7 @@ def changes(reader: Reader, rows: Iterable[Change | Fold], detail: api.Detail.Va
 def key_changes(reader: Reader, old: State | None, new: State) -> Iterator[api.Change]:
     for key, before, after in sorted(kv.changes(reader, old.kv if old else None, new.kv)):
         kind = api.CHANGE_KIND_DELETED if not after else api.CHANGE_KIND_MODIFIED if before else api.CHANGE_KIND_ADDED
-        yield api.Change(kind=kind, key=key, old_value=before, new_value=after)
+        yield api.Change(kind=kind, key=key, old_value=before or "", new_value=after or "")
 
 
 def _kind(change: Change) -> api.ChangeKind.ValueType:

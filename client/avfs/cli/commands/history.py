@@ -23,13 +23,15 @@ def run_snapshot(cli: Invocation, args: Arguments) -> None:
 
 @command(options.ONLY_REVISION, options.LIMIT, paths=True, example="avfs log agent-1 -n 5 -- src/main.py")
 def run_log(cli: Invocation, args: Arguments) -> None:
-    """With PATHs, only the commits that changed one of them."""
+    """With PATHs, only the commits that changed one of them, also under an older name, and whose they are."""
     target, out = cli.target(args.revision), cli.out
     for commit in target.workspace.iter_log(target.revision, limit=args.limit, paths=target.paths(args.paths)):
         if args.json:
             out.json(commit)
             continue
         names = [out.styled(f"({', '.join(commit.names)})", "green")] if commit.names else []
+        if args.paths:
+            names.append(f"{commit.workspace}@call:{commit.call}" if commit.call else commit.workspace)
         columns = [out.styled(commit.id[:12], "yellow"), local_time(commit.time), *names, escaped(commit.message)]
         out.line("  ".join(columns).rstrip())
 
