@@ -5,6 +5,7 @@ from typing import Self
 
 from avfs._subjects.audit import StoreAuditMethods
 from avfs._subjects.daemon import DaemonMethods
+from avfs._subjects.tokens import TokenMethods
 from avfs._subjects.workspaces import WorkspacesMethods
 from avfs._transport.connection import Connection
 
@@ -12,6 +13,7 @@ from avfs._transport.connection import Connection
 class Client(
     DaemonMethods,
     StoreAuditMethods,
+    TokenMethods,
     WorkspacesMethods,
 ):
     """A connection to one daemon, from `avfs.connect`. It can be shared between threads."""

@@ -36,6 +36,7 @@ from avfs._subjects.history import Commit
 from avfs._subjects.hooks import install_hooks, uninstall_hooks
 from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
 from avfs._subjects.runs import RunResult
+from avfs._subjects.tokens import Token
 from avfs._workspace import Workspace
 
 __all__ = [
@@ -81,6 +82,7 @@ __all__ = [
     "RunResult",
     "Shown",
     "StaleRead",
+    "Token",
     "Unauthenticated",
     "Unavailable",
     "Unreachable",

@@ -4,9 +4,10 @@ A field is a bool, int, float, str, Size, Duration, a Literal of strings, or a t
 can refuse its values in `__post_init__` by raising BadSetting. docs/config.md has a row for each field.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from avfs_daemon.config_access import Limits, Listen
 from avfs_daemon.config_file import BadSetting, read
 from avfs_daemon.config_values import Duration, Size
 
@@ -44,6 +45,8 @@ class Mounts:
 
 @dataclass(frozen=True)
 class Config:
+    limits: Limits = field(default_factory=Limits)
+    listen: Listen = field(default_factory=Listen)
     log: Log = Log()
     metrics: Metrics = Metrics()
     mounts: Mounts = Mounts()

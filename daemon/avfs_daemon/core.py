@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from avfs_daemon import config
+from avfs_daemon import access, config
 from avfs_daemon.expiry import Expiry
 from avfs_daemon.idling import Idling
 from avfs_daemon.interruptions import Interruptions
@@ -31,6 +31,7 @@ class Core:
         self.home = home
         self.config = settings or config.load(home.config)
         self.db = Database(Path(home.store))
+        self.open_requests = access.OpenRequests(self.config.limits.streams, self.config.limits.streams_per_token)
         self.reader = Reader(self.db)
         self.supervisor = Supervisor(self.reader, home)
         self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
@@ -56,8 +57,11 @@ class Core:
 
     def workspace(self, name: str) -> Workspace:
         """For a request that names it, which counts as use."""
-        with self.db.read() as txn:
-            workspace = workspaces.named(txn, name)
+        if rights := access.scoped():
+            workspace = rights.workspace(name)
+        else:
+            with self.db.read() as txn:
+                workspace = workspaces.named(txn, name)
         self.supervisor.note_use(workspace)
         return workspace
 

@@ -15,7 +15,7 @@ from avfs_daemon.supervisor import Supervisor
 from avfs_daemon.workspace import owner
 from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_proto.home import Home
-from avfs_store import calls, commits, diff, events, leases, names, requests, room, workspaces
+from avfs_store import calls, commits, diff, events, leases, lineage, names, requests, room, workspaces
 from avfs_store.commits import Commit, State
 from avfs_store.database import Txn
 from avfs_store.errors import AlreadyExists, FailedPrecondition, InvalidArgument, quoted
@@ -120,9 +120,14 @@ class Lifecycle:
             )
             for fork in forks
         ]
+
+        def record_lineage(txn: Txn) -> None:
+            for fork in forks:
+                lineage.record(txn, fork.id, parent.id)
+
         with Writer(self._reader, leases.DAEMON) as writer:
             start = Pointer(commit_id, commits.load(writer, commit_id).state, _names_at(writer, pointer, commit_id))
-            return self.add(inherited, writer, start, placement, request)
+            return self.add(inherited, writer, start, placement, request, record_lineage)
 
     def add(
         self,

@@ -33,9 +33,8 @@ def earlier_result(txn: Txn, request: Request) -> bytes | None:
     if receipt is None:
         return None
     if receipt.fingerprint != request.fingerprint:
-        raise InvalidArgument(
-            f"request id {quoted(request.id)} was used for another request", "give each change its own id"
-        )
+        given = request.id.rpartition("\0")[2]  # without the scope of a token
+        raise InvalidArgument(f"request id {quoted(given)} was used for another request", "give each change its own id")
     return receipt.result
 
 

@@ -18,6 +18,8 @@ class Table(enum.StrEnum):
     EXTERNAL_IDS = "external_ids"  # workspace id, external id -> call number
     EVENTS = "events"  # number of the last event in the record -> events.Batch, compressed
     WORKSPACE_EVENTS = "workspace_events"  # workspace id, that number -> nothing
+    TOKENS = "tokens"  # token id -> tokens.Token
+    LINEAGE = "lineage"  # a fork's workspace id -> its parent's
     REQUESTS = "requests"  # request id -> requests.Receipt
     HOSTS = "hosts"  # first commit, hash of a host folder's path -> hosts.Host
 

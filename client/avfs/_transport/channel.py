@@ -1,5 +1,6 @@
 """One attempt at each kind of gRPC call, in bytes. The only module that knows grpc."""
 
+import os
 import queue
 import threading
 from collections.abc import Generator, Iterable, Iterator
@@ -26,6 +27,23 @@ _BY_CODE = {
 }
 
 
+def _authorities() -> bytes | None:
+    """The certificates that AVFS_CA_FILE names. None for gRPC's own list of public authorities."""
+    path = os.environ.get("AVFS_CA_FILE")
+    if not path:
+        return None
+    hint = "set AVFS_CA_FILE to the daemon's certificate, or its authority's, in PEM"
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            text = file.read(1 << 24)
+    except OSError as error:
+        raise _errors.InvalidArgument(f"cannot read {_errors.quoted(path)}: {error.strerror}", hint) from None
+    start = text.find(b"-----BEGIN CERTIFICATE-----")
+    if start < 0:
+        raise _errors.InvalidArgument(f"{_errors.quoted(path)} holds no certificate", hint)
+    return text[start:]
+
+
 class Channel:
     def __init__(self, address: str, token: str | None) -> None:
         """`address` is an absolute path, or host:port."""
@@ -37,7 +55,7 @@ class Channel:
             self._channel = grpc.insecure_channel(target, (*_OPTIONS, ("grpc.default_authority", "localhost")))
         else:
             # A token never crosses a network in the clear.
-            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), _OPTIONS)
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(_authorities()), _OPTIONS)
 
     def close(self) -> None:
         self._closed = True

@@ -134,6 +134,11 @@ class Connection:
     def _unreachable(self, error: Disconnected) -> Unreachable:
         if error.sent:
             return went_away(self.address)
+        if "CERTIFICATE_VERIFY_FAILED" in str(error) or "Hostname Verification" in str(error):
+            return Unreachable(
+                f"the certificate of {self.address} is not trusted, or is for another name",
+                "set AVFS_CA_FILE to the daemon's certificate, or its authority's, and use a name that it lists",
+            )
         if self.home:
             return Unreachable(f"no daemon answers at {self.address}", "run 'avfs daemon start'")
         return Unreachable(

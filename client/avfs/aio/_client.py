@@ -39,6 +39,10 @@ class Client:
     iter_events = iterating_twin(Blocking.iter_events)
     query = twin(Blocking.query)
 
+    create_token = twin(Blocking.create_token)
+    revoke_token = twin(Blocking.revoke_token)
+    tokens = twin(Blocking.tokens)
+
     create = converting_twin(Blocking.create, wrapped)
     delete = twin(Blocking.delete)
     list = twin(Blocking.list)

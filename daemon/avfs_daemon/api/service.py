@@ -9,6 +9,7 @@ from blake3 import blake3
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
+from avfs_daemon import access
 from avfs_daemon.core import Core
 from avfs_proto.v1.common_pb2 import Guard
 from avfs_store import names
@@ -63,7 +64,10 @@ def conditions(guard: Guard, request: Message) -> Request:
         return Request(if_head=guard.if_head.lower())
     names.check_length("the request id", guard.request_id, MAX_REQUEST_ID_BYTES)
     content = request.DESCRIPTOR.full_name.encode() + b"\0" + request.SerializeToString(deterministic=True)
-    return Request(guard.request_id, blake3(content).digest(16), guard.if_head.lower())
+    # Each scope has request ids of its own, so that a token can neither see nor use up those of others.
+    rights = access.CURRENT.get()
+    prefix = f"{rights.scope.hex()}\0" if rights and rights.scope else ""
+    return Request(prefix + guard.request_id, blake3(content).digest(16), guard.if_head.lower())
 
 
 def batches(messages: Iterable[M]) -> Iterator[list[M]]:

@@ -104,7 +104,7 @@ class Workspaces(Service):
     @rule(narrows=True)
     def list(self, request: api.ListRequest, caller: Caller) -> Iterator[api.ListResponse]:
         def described() -> Iterator[api.Workspace]:
-            for workspace in self._labelled(request.labels):
+            for workspace in self._labelled(request.labels, caller):
                 # It may have been deleted since the list was read.
                 with suppress(NotFound):
                     yield describe(self.core, workspace)
@@ -120,12 +120,13 @@ class Workspaces(Service):
         deleted = self.core.lifecycle.deleted_earlier(guard)
         if deleted is None:
             named = [self.core.workspace(name) for name in dict.fromkeys(request.workspaces)]
-            deleted = self.core.lifecycle.delete(named or self._labelled(request.labels), request.force, guard)
+            deleted = self.core.lifecycle.delete(named or self._labelled(request.labels, caller), request.force, guard)
         hosts.forget_unused(self.core.reader)
         return api.DeleteResponse(workspaces=deleted)
 
-    def _labelled(self, labels: Mapping[str, str]) -> builtins.list[Workspace]:
-        return [workspace for workspace in self.core.workspaces() if dict(labels).items() <= workspace.labels.items()]
+    def _labelled(self, labels: Mapping[str, str], caller: Caller) -> builtins.list[Workspace]:
+        visible = filter(caller.may_read, self.core.workspaces())
+        return [workspace for workspace in visible if dict(labels).items() <= workspace.labels.items()]
 
 
 def describe(core: Core, workspace: Workspace) -> api.Workspace:

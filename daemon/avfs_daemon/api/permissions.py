@@ -1,0 +1,77 @@
+"""Applying an RPC's rule to one request."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+
+from avfs_daemon import access
+from avfs_daemon.access import Access
+from avfs_daemon.api.rules import Rule, values
+from avfs_daemon.api.service import conditions
+from avfs_daemon.core import Core
+from avfs_proto.v1.workspaces_pb2 import DeleteRequest
+from avfs_store import requests, revisions
+from avfs_store.errors import PermissionDenied, quoted
+from avfs_store.tokens import Token
+
+
+def permitted(core: Core, method: MethodDescriptor, rule: Rule | None, request: Any) -> Any:
+    """The request, or the stream of them, to hand to the method."""
+    rights = access.CURRENT.get()
+    if rights is None or rights.token is None:
+        return request
+    token = rights.token
+    if token.scope and (rule is None or rule.admin):
+        raise PermissionDenied(
+            f"{method.name} concerns the whole daemon, and this token is for {token.workspace} and its forks",
+            "it takes an admin token",
+        )
+    if rule is None:
+        return request
+    if token.read_only and rule.writes:
+        raise PermissionDenied(
+            f"{method.name} makes a change, and this token is read-only", "it takes a read-write token"
+        )
+    if not method.client_streaming:
+        _check(core, rights, token, rule, request, is_first=True)
+        return request
+
+    def checked() -> Iterator[Message]:
+        for index, message in enumerate(request):
+            _check(core, rights, token, rule, message, is_first=index == 0)
+            yield message
+
+    # The first is checked before the method runs at all.
+    messages = checked()
+    first = next(messages, None)
+    if first is None:
+        raise PermissionDenied("the request has no message to say what it concerns")
+    return chain([first], messages)
+
+
+def _check(core: Core, rights: Access, token: Token, rule: Rule, request: Message, *, is_first: bool) -> None:
+    for field in rule.owner:
+        if any(True for _ in values(request, field)):
+            raise PermissionDenied(
+                f"only the daemon's owner may choose {quoted(field.rpartition('.')[2])}, and no token can",
+                "leave it out, or run the command as that user, without AVFS_TOKEN",
+            )
+    if token.scope is None:
+        return
+    named = [value for field in (*rule.reads, *rule.writes) for value in values(request, field)]
+    if is_first and not named and not rule.narrows:
+        raise PermissionDenied(f"this token is for {token.workspace} and its forks", "name one of them")
+    if not _repeats_a_delete(core, request):
+        for value in named:
+            rights.workspace(revisions.parse(value)[0])
+
+
+def _repeats_a_delete(core: Core, request: Message) -> bool:
+    """What it names is gone by now, and it must still get the stored answer."""
+    if not (isinstance(request, DeleteRequest) and request.guard.request_id):
+        return False
+    with core.db.read() as txn:
+        return requests.earlier_result(txn, conditions(request.guard, request)) is not None
