@@ -81,7 +81,7 @@ def test_daemon_commands_manage_its_life(daemon):
 
 def test_an_address_names_another_daemon_and_starts_none(shared, ws, daemon):
     for address in (shared.home.socket, f"unix:{shared.home.socket}"):
-        assert daemon.json("list", env={"AVFS_ADDRESS": address, "AVFS_TOKEN": "t"})[0]["name"] == "ws"
+        assert daemon.json("list", env={"AVFS_ADDRESS": address})[0]["name"] == "ws"
     missing = str(daemon.folder / "none.sock")
     assert missing in daemon.run("list", env={"AVFS_ADDRESS": missing}, status=4).stderr
     assert daemon.pid() is None
