@@ -1,0 +1,52 @@
+"""Fuzz the decoders of stored values and of tars: any bytes give a value or a typed error."""
+
+import io
+import sys
+import tarfile
+from contextlib import suppress
+from itertools import islice
+
+import atheris
+
+with atheris.instrument_imports(include=["avfs_store", "avfs"]):
+    from avfs import _errors
+    from avfs._sources import tar
+    from avfs._sources.reading import Reading
+    from avfs_store import calls, codec, events, requests, tokens, workspaces
+    from avfs_store.errors import Error
+    from avfs_store.ids import Kind, ObjectId
+
+_RECORDS = (calls.CALLS, calls.PENDING, requests.RECEIPTS, tokens.TOKENS, workspaces.POINTERS, workspaces.WORKSPACES)
+
+
+def _tar_around(data: bytes) -> bytes:
+    """With sound checksums, which chance would never find, around a fuzzed name and extended header."""
+    keys = (b"path", b"size", b"mtime", b"uid", b"linkpath", b"GNU.sparse.map", b"GNU.sparse.size", b"SCHILY.xattr.a")
+    records = [b" %s=%s\n" % (keys[part[0] % len(keys)], part[1:60]) for part in data[2:].split(b"\n") if part]
+    body = b"".join(b"%d%s" % (len(record) + 2, record) for record in records if len(record) > 7)
+    extended, member = tarfile.TarInfo("x"), tarfile.TarInfo("file")
+    extended.type, extended.size, member.type = b"x", len(body), data[1:2] or b"0"
+    headers = [info.tobuf(tarfile.USTAR_FORMAT) for info in (extended, member)]
+    return headers[0] + body + bytes(-len(body) % 512) + headers[1] + bytes(10240)
+
+
+def one(data: bytes) -> None:
+    for records in _RECORDS:
+        with suppress(Error):
+            records.decode(data)
+    for value in (data, codec.compress(data)):
+        with suppress(Error):
+            events.decode(value)
+    with suppress(Error):
+        codec.decode(Kind.CHUNK, ObjectId(bytes(32)), data)
+    with suppress(Error):
+        calls.bounded_json("input", data.decode(errors="replace"))
+    for archive in (data, _tar_around(data)):
+        with suppress(_errors.Error):
+            for item in islice(tar.items(io.BytesIO(archive), "the tar", Reading((), xattrs=True)), 100):
+                assert b".." not in item.entry.path.split(b"/")
+
+
+if __name__ == "__main__":
+    atheris.Setup([sys.argv[0], "-max_total_time=60", "-max_len=1024", *sys.argv[1:]], one)
+    atheris.Fuzz()

@@ -1,0 +1,46 @@
+"""Fuzz the revision parser: any text is a revision or a typed error. Give -max_total_time=SECONDS."""
+
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["avfs_store"]):
+    from avfs_store import commits, leases, paths, revisions, workspaces
+    from avfs_store.database import Database
+    from avfs_store.entries import ROOT_INODE, empty_folder
+    from avfs_store.errors import Error
+    from avfs_store.ids import WorkspaceId
+    from avfs_store.objects import Reader
+    from avfs_store.writer import Writer
+
+_STARTS = ("", "ws@", "ws@head~", "ws@call:", "ws@before:", "ws@2026-12-25T10:", "ws@0001-01-01", "ws@9999-12-31T23")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        reader = Reader(Database(Path(folder)))
+        workspace = workspaces.Workspace(WorkspaceId(b"w" * 16), "ws", 1)
+        state = commits.State(empty_folder(b"", ROOT_INODE, 1))
+        with Writer(reader, leases.DAEMON) as writer:
+            head = commits.store(writer, commits.Commit(state, (), 0, 1, "Create", "create", workspace.id, "ws"))
+            with writer.commit() as txn:
+                workspaces.add(txn, workspace, workspaces.Pointer(head, state))
+    # The store stays open without its folder, which libFuzzer's exit would leave behind.
+
+    def one(data: bytes) -> None:
+        with suppress(Error):
+            assert b".." not in paths.names(paths.clean(data))
+        with suppress(Error):
+            start = _STARTS[data[0] % len(_STARTS)] if data else ""
+            if selector := revisions.parse(start + data[1:].decode(errors="replace"))[1]:
+                assert revisions.resolve(reader, workspace, selector) == head
+
+    atheris.Setup([sys.argv[0], "-max_total_time=60", "-max_len=160", *sys.argv[1:]], one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
