@@ -40,6 +40,13 @@ class _Header(tarfile.TarInfo):
             raise Broken(f"is damaged: a header claims {header.size} bytes")
         return header
 
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except (ValueError, IndexError, OverflowError) as error:  # tarfile trusts the numbers in extended headers.
+            raise Broken(f"is damaged: a header cannot be read: {quoted(str(error))}") from None
+
 
 def send(job: Job, source: SourceFile) -> ImportResponse:
     return job.upload(items(source.stream, source.name, job.reading))
