@@ -7,7 +7,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
-from bench.harness import verify
+from bench.harness import run, verify
 
 Contents = dict[str, tuple[int, bytes]]
 """For each path but folders: its kind and mode, and a hash of its bytes or a symlink's target."""
@@ -31,6 +31,11 @@ def contents(root: Path) -> Contents:
         mode = path.lstat().st_mode
         found[name] = mode, os.readlink(bytes(path)) if stat.S_ISLNK(mode) else blake3(path.read_bytes()).digest()
     return found
+
+
+def warm(root: Path) -> None:
+    """Read a tree into the page cache, so that no contender pays for the disk that the others then need not."""
+    run("tar", "-cf", "/dev/zero", "-C", root, ".")
 
 
 def verify_contents(root: Path, expected: Contents) -> None:

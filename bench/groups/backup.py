@@ -35,6 +35,7 @@ def measure_import(rig: Rig) -> Iterator[figures.Figure]:
     sample = (source / inputs.EDITED).read_bytes()
 
     def with_avfs(timings: Timings) -> None:
+        trees.warm(source)
         # Leaving this block verifies every object against its id.
         with set_up(rig.folder, rig.rounds, rig.files) as fresh:
             with timings.timed():
@@ -43,6 +44,7 @@ def measure_import(rig: Rig) -> Iterator[figures.Figure]:
 
     def with_restic(timings: Timings) -> None:
         restic = _Restic(rig.folder / "restic")
+        trees.warm(source)
         with timings.timed():
             restic.run("backup", source)
             sync_disk(rig.folder)

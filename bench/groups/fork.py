@@ -37,6 +37,7 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
 
     def copy(timings: Timings) -> None:
         target = rig.folder / "copy"
+        trees.warm(source)
         with timings.timed():
             run("cp", "-a", source, target)
             sync_disk(target)

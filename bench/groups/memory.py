@@ -18,7 +18,7 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
     first = rig.client.create("idle", inputs.tree(500))
     for workspace in [first, *first.fork_many([f"idle-{number}" for number in range(1, _IDLE_WORKERS)])]:
         verify(bool((workspace.path / inputs.EDITED).read_bytes()), "an idle mount has been used")
-    time.sleep(2)
+    time.sleep(_IDLE_SECONDS)
     pids = [worker.pid for worker in rig.client.status().workers]
     before = sum(map(_cpu_nanoseconds, pids))
     time.sleep(_IDLE_SECONDS)

@@ -7,7 +7,7 @@ reaches trio through the module attribute `pyfuse3.trio`, so this puts a stand-i
 import os
 import select
 import threading
-from time import perf_counter
+from time import perf_counter, sleep
 from types import SimpleNamespace
 
 import pyfuse3
@@ -16,10 +16,14 @@ import trio
 from avfs_daemon.mount import heap
 
 _SPIN_SECONDS = 0.0001
+_PAUSE_SECONDS = 0.002
 _IDLE_MILLISECONDS = 3000
 
 between_requests = threading.Lock()
 """The loop holds it except while it waits. Whoever takes it stops the loop, with no request half done."""
+
+give_way = threading.Lock()
+"""While another thread holds it, the loop pauses before each request. It never waits for that thread."""
 
 
 class _NoLock:
@@ -54,6 +58,8 @@ class _Wait:
     def _until_request(self) -> None:
         """In a burst, the next request comes sooner than a sleeping core wakes up, so stay awake for a moment."""
         poll = self._poll.poll
+        if give_way.locked():
+            sleep(_PAUSE_SECONDS)
         began = perf_counter()
         while self._in_a_burst and perf_counter() - began < _SPIN_SECONDS:
             if poll(0):

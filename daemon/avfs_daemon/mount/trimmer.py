@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from avfs_daemon.mount import loop
 from avfs_daemon.mount.kernel_cache import MountCache
 from avfs_daemon.workspace.nodes import Folder
 from avfs_daemon.workspace.switching import Stale
@@ -22,4 +23,6 @@ def keep_trimming(tree: LiveTree, cache: MountCache) -> None:
                 continue
             idle = (node for node in tree.known.values() if node.names and not (node.opens or isinstance(node, Folder)))
             names = [(folder.number, name) for node in islice(idle, excess + _BATCH) for folder, name in node.names]
-        cache.invalidate(Stale(names))
+        # One request can load a hundred nodes, so a walk would outrun this.
+        with loop.give_way:
+            cache.invalidate(Stale(names))
