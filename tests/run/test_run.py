@@ -67,7 +67,7 @@ def test_much_output_arrives_whole_and_as_it_comes(ws):
 
 
 def test_a_retry_does_not_run_the_command_again(ws):
-    first, second = (ws.run("echo once | tee -a log; exit 7", request_id="r") for _ in range(2))
+    first, second = (ws.run("echo once | tee -a log; exit 7", request_id="run-twice") for _ in range(2))
     assert first == second and ws.read("log") == b"once\n"
 
 

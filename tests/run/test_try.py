@@ -45,7 +45,7 @@ def test_a_conflict_changes_nothing_and_keeps_the_forks(client, ws):
 
 
 def test_a_retry_tries_and_merges_once(ws):
-    first, second = (ws.try_each(["echo x >> a"], "true", merge=True, request_id="r") for _ in range(2))
+    first, second = (ws.try_each(["echo x >> a"], "true", merge=True, request_id="try-twice") for _ in range(2))
     assert first == second and ws.read("a") == b"x\n"
 
 
