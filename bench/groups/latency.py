@@ -140,7 +140,14 @@ def _processes(rig: Rig, workspace: avfs.Workspace) -> Iterator[figures.Figure]:
         use = os.urandom(8).hex()
         with timings.timed(each_of=2):
             for event in ("PreToolUse", "PostToolUse"):
-                run(command, "hook", "claude-code", env=env, input=(payload % (workspace.path, event, use)).encode())
+                run(
+                    command,
+                    "hook",
+                    "event",
+                    "claude-code",
+                    env=env,
+                    input=(payload % (workspace.path, event, use)).encode(),
+                )
 
     trials: dict[str, Trial] = {
         "avfs snapshot": snapshot,

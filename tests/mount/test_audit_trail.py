@@ -28,7 +28,10 @@ def logged(shared):
 def test_each_thing_that_a_program_does_is_an_event_with_its_process_and_call(ws, logged):
     sh("mkdir d", ws.path)
     with ws.call("bash"):
-        sh("dd if=/dev/zero of=d/a bs=1 count=50; chmod 600 d/a; mv d e; cat e/a; ln e/a b; : >> b; rm e/a", ws.path)
+        sh(
+            "dd if=/dev/zero of=d/a bs=1 count=50; chmod 600 d/a; mv d e; cat e/a; ln e/a b; : >> b; exec rm e/a",
+            ws.path,
+        )
     assert [(e.call, e.process, e.kind, e.path, e.target, e.detail) for e in logged(ws)] == [
         (0, "mkdir", "create", b"d", b"", ""),
         (1, "dd", "create", b"d/a", b"", ""),

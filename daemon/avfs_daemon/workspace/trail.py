@@ -49,7 +49,7 @@ class Trail:
             actor = self._actors[thread] = Actor(pid, self._call_of(pid))
         actor.requests += 1
         # A shell opens a redirection and then becomes the program, so look again, but ever more rarely.
-        if actor.requests & (actor.requests - 1) == 0:
+        if actor.requests < 16 or actor.requests & (actor.requests - 1) == 0:
             actor.name = _proc_file(actor.pid, b"comm").rstrip(b"\n").decode(errors="replace")
         return actor
 
