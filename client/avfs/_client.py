@@ -5,12 +5,14 @@ from typing import Self
 
 from avfs._subjects.audit import StoreAuditMethods
 from avfs._subjects.daemon import DaemonMethods
+from avfs._subjects.space import SpaceMethods
 from avfs._subjects.tokens import TokenMethods
 from avfs._subjects.workspaces import WorkspacesMethods
 from avfs._transport.connection import Connection
 
 
 class Client(
+    SpaceMethods,
     DaemonMethods,
     StoreAuditMethods,
     TokenMethods,

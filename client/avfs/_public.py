@@ -36,6 +36,7 @@ from avfs._subjects.history import Commit
 from avfs._subjects.hooks import install_hooks, uninstall_hooks
 from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
 from avfs._subjects.runs import RunResult
+from avfs._subjects.space import CallCost, GcReport, PruneReport, PurgeHolder, PurgeReport, UsageReport, WorkspaceUsage
 from avfs._subjects.tokens import Token
 from avfs._workspace import Workspace
 
@@ -46,6 +47,7 @@ __all__ = [
     "Bisection",
     "BlameLine",
     "Call",
+    "CallCost",
     "CallStatus",
     "Change",
     "ChangeKind",
@@ -63,6 +65,7 @@ __all__ = [
     "Exported",
     "FailedPrecondition",
     "Finding",
+    "GcReport",
     "IncompleteImport",
     "InvalidArgument",
     "Kind",
@@ -75,7 +78,10 @@ __all__ = [
     "PermissionDenied",
     "Problem",
     "Progress",
+    "PruneReport",
     "Pruned",
+    "PurgeHolder",
+    "PurgeReport",
     "Purged",
     "QueryResult",
     "QuotaExceeded",
@@ -86,10 +92,12 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Unreachable",
+    "UsageReport",
     "Verdict",
     "Worker",
     "Workspace",
     "WorkspaceInfo",
+    "WorkspaceUsage",
     "connect",
     "doctor",
     "install_hooks",

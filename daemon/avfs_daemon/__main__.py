@@ -37,7 +37,7 @@ def main() -> int:
     earlier, forced = os.environ.pop(_EARLIER_CONFIG, ""), os.environ.pop(_FORCED_CONFIG, "")
     lock = None
     try:
-        lock = _take_lock(home)
+        lock = take_lock(home)
         if lock is None:
             print(f"avfs: a daemon is already running for {home.store}", file=sys.stderr)
             return _ALREADY_RUNNING
@@ -68,7 +68,7 @@ def _start_afresh(lock: int, variables: dict[str, str]) -> NoReturn:
     os.execve(sys.executable, [sys.executable, "-P", "-m", "avfs_daemon"], environment)
 
 
-def _take_lock(home: Home) -> int | None:
+def take_lock(home: Home) -> int | None:
     """gRPC would silently replace a live daemon's socket, so the lock comes first."""
     if problem := home.socket_problem():
         raise FailedPrecondition(*problem)

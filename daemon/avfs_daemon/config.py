@@ -44,7 +44,32 @@ class Mounts:
 
 
 @dataclass(frozen=True)
+class Gc:
+    auto: bool = True
+    growth: Size = 64 << 20
+
+    def __post_init__(self) -> None:
+        if self.growth < 1 << 20:
+            raise BadSetting("growth", "is less than 1MiB", "to switch collection off, write auto = false")
+
+
+@dataclass(frozen=True)
+class Retention:
+    older_than: Duration = 0
+    keep: int = 0
+    budget: Size = 0
+    events_older_than: Duration = 0
+    keep_events: int = 0
+
+    def __post_init__(self) -> None:
+        if 0 < self.budget < 1 << 20:
+            raise BadSetting("budget", "is less than 1MiB", 'write a size with its unit, such as "20GiB"')
+
+
+@dataclass(frozen=True)
 class Config:
+    gc: Gc = Gc()
+    retention: Retention = Retention()
     limits: Limits = field(default_factory=Limits)
     listen: Listen = field(default_factory=Listen)
     log: Log = Log()

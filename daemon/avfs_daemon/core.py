@@ -11,11 +11,12 @@ from avfs_daemon.idling import Idling
 from avfs_daemon.interruptions import Interruptions
 from avfs_daemon.lifecycle import Lifecycle
 from avfs_daemon.supervisor import Supervisor
+from avfs_daemon.upkeep import Upkeep
 from avfs_proto.home import Home
-from avfs_store import commits, leases, revisions, workspaces
+from avfs_store import commits, leases, revisions, rewriting, workspaces
 from avfs_store.commits import State
 from avfs_store.database import Database
-from avfs_store.ids import ObjectId
+from avfs_store.ids import Kind, ObjectId
 from avfs_store.objects import Reader
 from avfs_store.workspaces import Pointer, Workspace
 from avfs_store.writer import Writer
@@ -33,6 +34,7 @@ class Core:
         self.db = Database(Path(home.store))
         self.open_requests = access.OpenRequests(self.config.limits.streams, self.config.limits.streams_per_token)
         self.reader = Reader(self.db)
+        self.upkeep = Upkeep(self.db, self.config)
         self.supervisor = Supervisor(self.reader, home)
         self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
         self.interruptions = Interruptions(self.db, self.supervisor)
@@ -42,6 +44,8 @@ class Core:
             leases.drop_all(txn, leases.DAEMON)
         self.supervisor.resume(self.workspaces())
         self.interruptions.start()
+        rewriting.remove_scratch(self.db.path)
+        self.upkeep.start()
         Expiry(self.db, self.lifecycle).start()
         Idling(self.db, self.supervisor, self.lifecycle, self.config.mounts.idle_timeout).start()
 
@@ -77,7 +81,13 @@ class Core:
     @contextmanager
     def reading(self, revision: Revision) -> Iterator[State]:
         """A revision's state, which can be read until the block ends."""
-        if revision.commit is None:
-            yield self.supervisor.live_state(revision.workspace)
-        else:
-            yield commits.load(self.reader, revision.commit).state
+        # A state can be replaced or pruned, and collected, before it is pinned. What stays missing is damage.
+        for last_try in (False, False, False, True):
+            if revision.commit is None:
+                state, held = self.supervisor.live_state(revision.workspace), []
+            else:
+                state, held = commits.state_of(self.reader, revision.commit), [(Kind.COMMIT, revision.commit)]
+            with self.reader.pinning(held + state.references()) as pinned:
+                if pinned or last_try:
+                    yield state
+                    return

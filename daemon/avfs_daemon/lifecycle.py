@@ -126,7 +126,7 @@ class Lifecycle:
                 lineage.record(txn, fork.id, parent.id)
 
         with Writer(self._reader, leases.DAEMON) as writer:
-            start = Pointer(commit_id, commits.load(writer, commit_id).state, _names_at(writer, pointer, commit_id))
+            start = Pointer(commit_id, commits.state_of(writer, commit_id), _names_at(writer, pointer, commit_id))
             return self.add(inherited, writer, start, placement, request, record_lineage)
 
     def add(

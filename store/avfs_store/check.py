@@ -10,7 +10,7 @@ from avfs_store.database import Database
 from avfs_store.entries import Entry
 from avfs_store.errors import Damaged, Error, NotFound, quoted
 from avfs_store.ids import Kind, ObjectId, Reference, short
-from avfs_store.objects import Reader
+from avfs_store.objects import Marker, Reader, marker_in
 from avfs_store.tables import Table, key_number
 from avfs_store.workspaces import Pointer, Workspace
 
@@ -37,6 +37,7 @@ class Check:
         # Its own reader, so that no cache hides damage on disk.
         self._reader = Reader(db)
         self._faults: dict[ObjectId, str] = {}
+        self.faulty: set[Reference] = set()
         self.objects = 0
         self.workspaces = 0
 
@@ -52,8 +53,12 @@ class Check:
         yield from _guarded(self._events())
         yield from map(Problem, self._faults.values())
 
-    def _present(self, references: list[Reference]) -> bool:
+    def _present(self, references: list[Reference], parent: bytes = b"") -> bool:
         with self._db.read() as txn:
+            if parent and txn.get(Table.OBJECTS, parent) is None:
+                return False  # collected meanwhile, and its children after it
+            if parent and txn.get(Table.PRUNED, parent) is not None:
+                references = [found for found in references if found[0] == Kind.COMMIT]
             missing = [
                 (kind, object_id)
                 for kind, object_id in references
@@ -61,17 +66,26 @@ class Check:
             ]
         for kind, object_id in missing:
             self._faults[object_id] = f"{kind.name.lower()} {short(object_id)} is missing"
+        self.faulty.update(missing)
         return not missing
 
     def _verify(self, object_id: ObjectId, location: bytes) -> None:
         try:
             kind = Kind(location[0])
+            if marker_in(location) not in (0, Marker.LOST):
+                return
             if kind == Kind.CHUNK:
                 self._reader.load(kind, object_id)
-            elif self._present(graph.references(self._reader, kind, object_id)) and kind == Kind.TREE:
+            elif self._present(graph.references(self._reader, kind, object_id), object_id) and kind == Kind.TREE:
                 self._verify_entries(object_id)
         except Error as error:
-            self._faults[object_id] = error.message
+            with self._db.read() as txn:
+                now = txn.get(Table.OBJECTS, object_id)
+            if now == location:
+                self._faults[object_id] = error.message
+                self.faulty.add((kind, object_id))
+            elif now is not None:  # moved, purged or written afresh meanwhile
+                self._verify(object_id, now)
         except (ValueError, IndexError):
             self._faults[object_id] = f"the location of object {short(object_id)} is damaged"
 
@@ -98,6 +112,17 @@ class Check:
                 pointer = workspaces.pointer(txn, workspace)
         except NotFound:
             return  # deleted since the run began
+        with self._reader.pinning(pointer.references()) as pinned:
+            if not pinned and self._has_moved(workspace, pointer):
+                yield from self._workspace(workspace, sound)
+            else:
+                yield from self._pinned_workspace(workspace, pointer, sound)
+
+    def _has_moved(self, workspace: Workspace, pointer: Pointer) -> bool:
+        with self._db.read() as txn:
+            return workspaces.POINTERS.get(txn, workspace.id) != pointer
+
+    def _pinned_workspace(self, workspace: Workspace, pointer: Pointer, sound: set[ObjectId]) -> Iterator[Problem]:
         self._present(graph.held_by(pointer))
         for call in calls.timeline(self._db, workspace.id):
             if not self._present([(Kind.COMMIT, commit) for commit in (call.before, call.after) if commit]):
@@ -132,7 +157,8 @@ class Check:
 
         yield from search(pointer.state, b"")
         for commit_id, commit in commits.ancestors(self._reader, pointer.head):
-            yield from search(commit.state, commit_id)
+            if not commits.is_pruned(self._reader, commit_id):
+                yield from search(commit.state, commit_id)
 
     def _events(self) -> Iterator[Problem]:
         previous = 0

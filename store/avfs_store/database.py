@@ -118,10 +118,10 @@ class Database:
         self.env.close()
 
     @contextmanager
-    def read(self) -> Iterator[Txn]:
+    def read(self, *, buffers: bool = False) -> Iterator[Txn]:
         """Keep it short: while a reader lives, no page is reused."""
         try:
-            with self.env.begin() as raw:
+            with self.env.begin(buffers=buffers) as raw:
                 yield Txn(raw, self.handles)
         except lmdb.Error as error:
             raise self._explain(error) from None
@@ -146,6 +146,13 @@ class Database:
             if len(rows) < _ROWS_PER_READ:
                 return
             after = rows[-1][0]
+
+    def copy_to(self, descriptor: int) -> None:
+        """Write the store as it is now, without its free pages."""
+        try:
+            self.env.copyfd(descriptor, compact=True)
+        except lmdb.Error as error:
+            raise self._explain(error) from None
 
     def file_size(self) -> int:
         return (self.path / "data.mdb").stat().st_size

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from avfs_store import files, paths
 from avfs_store.entries import Entry
+from avfs_store.errors import Purged
 from avfs_store.ids import NOTHING, ObjectId
 from avfs_store.objects import Reader
 from avfs_store.paths import Selection
@@ -26,7 +27,10 @@ def same(reader: Reader, old: Entry | None, new: Entry | None) -> bool:
 
 
 def same_content(reader: Reader, old: Entry, new: Entry) -> bool:
-    return files.same_bytes(reader, old, new) if old.is_file and new.is_file else old.target == new.target
+    try:
+        return files.same_bytes(reader, old, new) if old.is_file and new.is_file else old.target == new.target
+    except Purged:
+        return False
 
 
 def tree_of(entry: Entry | None) -> ObjectId:

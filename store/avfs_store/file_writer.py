@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from avfs_store import chunker, files
 from avfs_store.entries import Entry
+from avfs_store.errors import Damaged, Purged
 from avfs_store.files import EXTENTS, Extent
 from avfs_store.ids import NOTHING, Kind
 from avfs_store.writer import Writer
@@ -74,7 +75,10 @@ class FileWriter:
         if last is None or (self._added and self._added[-1].end > last.start):
             return
         if self._run_end - start >= _RECUT_RATIO * last.length:
-            self._run.insert(0, files.read(self._writer, self._file, last.start, last.length))
+            try:
+                self._run.insert(0, files.read(self._writer, self._file, last.start, last.length))
+            except (Damaged, Purged):
+                return  # the new bytes must be saved all the same
             self._run_start = last.start
 
     def _surviving(self) -> tuple[dict[int, Extent | None], int]:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from avfs_store import commits, hosts, leases, workspaces
 from avfs_store.database import Txn
+from avfs_store.errors import Damaged
 from avfs_store.files import EXTENTS
 from avfs_store.ids import Kind, ObjectId, Reference
 from avfs_store.names import NAMES
-from avfs_store.objects import Reader
+from avfs_store.objects import Reader, marker_in
+from avfs_store.tables import Table
 from avfs_store.trees import TREE
 from avfs_store.workspaces import Pointer
 
@@ -30,9 +32,19 @@ def references(reader: Reader, kind: Kind, object_id: ObjectId) -> list[Referenc
     return [(Kind.COMMIT, item.commit) for item in names.items] + [(kind, child.id) for child in names.children]
 
 
+def known_references(reader: Reader, kind: Kind, object_id: ObjectId) -> list[Reference]:
+    """As `references`, but an object that a marker stands for has none."""
+    try:
+        return references(reader, kind, object_id)
+    except Damaged:
+        with reader.db.read() as txn:
+            if marker_in(txn.get(Table.OBJECTS, object_id) or b""):
+                return []
+        raise
+
+
 def held_by(pointer: Pointer) -> list[Reference]:
-    names = [(Kind.NAMES, pointer.names)] if pointer.names else []
-    return [(Kind.COMMIT, pointer.head), *pointer.state.references(), *names]
+    return pointer.references()
 
 
 def roots(txn: Txn) -> Iterator[Reference]:

@@ -43,6 +43,10 @@ def marker_in(location: bytes) -> int:
     return int.from_bytes(location[9:13], "big") if location[1:9] == _NO_BLOCK else 0
 
 
+def stored_length(location: bytes) -> int:
+    return int.from_bytes(location[13:17], "big")
+
+
 class Reader:
     """Gives verified objects. Objects never change, so no read needs to outlast one object."""
 

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
 from avfs_store import lines, paths
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
+from avfs_store.errors import Purged
 from avfs_store.objects import Reader
 
 # Comparing contents is quadratic, so it is done only for changes of the size that people read.
@@ -27,7 +29,8 @@ def detect(reader: Reader, changes: list[Change]) -> list[Change]:
     moved |= _pair_equal(gone, come, lambda path, entry: entry.size and (paths.split(path)[1], _content(entry)))
     moved |= _pair_equal(gone, come, lambda _, entry: entry.size and _content(entry))
     moved |= _pair_equal(gone, come, lambda _, entry: entry.inode)
-    moved |= _pair_similar(reader, gone, come)
+    with suppress(Purged):
+        moved |= _pair_similar(reader, gone, come)
     sources = set(moved.values())
     return [
         Change(change.path, old_entries[moved[change.path]], change.new, moved[change.path])

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from avfs_store import calls, leases, names
+from avfs_store import calls, leases, names, sizes, touches
 from avfs_store.commits import State
 from avfs_store.database import Records, Txn
 from avfs_store.errors import AlreadyExists, Damaged, NotFound
-from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
+from avfs_store.ids import NOTHING, Kind, ObjectId, Reference, WorkspaceId
 from avfs_store.tables import Table
 
 DEFAULT_OPAQUE = (
@@ -41,6 +41,10 @@ class Pointer(msgspec.Struct, frozen=True):
     names: ObjectId = NOTHING
     calls: int = 0  # the number of the last call
     epoch: int = 0  # rises with each write, so that an owner notices any other
+
+    def references(self) -> list[Reference]:
+        named = [(Kind.NAMES, self.names)] if self.names else []
+        return [(Kind.COMMIT, self.head), *self.state.references(), *named]
 
 
 WORKSPACES = Records(Table.WORKSPACES, Workspace)
@@ -90,6 +94,7 @@ def add(txn: Txn, workspace: Workspace, start: Pointer) -> None:
 
 def set_pointer(txn: Txn, workspace: Workspace, new: Pointer) -> None:
     POINTERS.put(txn, workspace.id, new)
+    touches.note(txn, new.references())
 
 
 def remove(txn: Txn, workspace: Workspace) -> None:
@@ -99,3 +104,4 @@ def remove(txn: Txn, workspace: Workspace) -> None:
     txn.delete(Table.POINTERS, workspace.id)
     calls.remove_all(txn, workspace.id)
     leases.drop_all(txn, workspace.id)
+    sizes.release(txn)

@@ -71,11 +71,11 @@ class DaemonMethods(ClientHandle):
         """Describes the daemon and its workers."""
         return _status_from(self._connection.unary("Daemon/Status", pb.StatusRequest(), pb.StatusResponse))
 
-    def check(self, *, progress: OnProgress | None = None) -> CheckReport:
+    def check(self, *, repair: bool = False, progress: OnProgress | None = None) -> CheckReport:
         """Verifies every object and reference in the store. Workspaces can be used meanwhile."""
         problems: list[Problem] = []
         part = pb.CheckResponse()
-        for part in self._connection.stream("Daemon/Check", pb.CheckRequest(), pb.CheckResponse):
+        for part in self._connection.stream("Daemon/Check", pb.CheckRequest(repair=repair), pb.CheckResponse):
             problems += (
                 Problem(found.message, found.workspace or None, found.commit or None, os.fsdecode(found.path) or None)
                 for found in part.problems

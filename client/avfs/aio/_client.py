@@ -29,6 +29,13 @@ class Client:
 
     close = twin(Blocking.close)
 
+    backup = twin(Blocking.backup)
+    gc = twin(Blocking.gc)
+    prune = twin(Blocking.prune)
+    purge = twin(Blocking.purge)
+    restore_backup = twin(Blocking.restore_backup)
+    usage = twin(Blocking.usage)
+
     check = twin(Blocking.check)
     restart_daemon = twin(Blocking.restart_daemon)
     status = twin(Blocking.status)

@@ -12,6 +12,7 @@ from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.core import Core
 from avfs_proto.v1 import daemon_pb2 as api
+from avfs_store import repair
 from avfs_store.check import Check, Problem
 from avfs_store.database import FORMAT_VERSION
 
@@ -65,4 +66,7 @@ class Daemon(Service):
                 yield api.CheckResponse(problems=[problem], objects=check.objects, total=check.objects)
             else:
                 yield api.CheckResponse(objects=found.objects, total=found.total)
+        if request.repair:
+            with self.core.upkeep.turn:
+                repair.mark_lost(self.core.db, check.faulty)
         yield api.CheckResponse(objects=check.objects, total=check.objects, workspaces=check.workspaces)

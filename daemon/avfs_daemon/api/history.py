@@ -13,7 +13,7 @@ from avfs_proto.v1 import history_pb2 as api
 from avfs_store import blame, commits, kv, names, patches, revisions
 from avfs_store.commits import State
 from avfs_store.diff import Change
-from avfs_store.errors import InvalidArgument
+from avfs_store.errors import InvalidArgument, Purged
 from avfs_store.ids import ObjectId
 from avfs_store.objects import Reader
 from avfs_store.paths import Selection
@@ -102,7 +102,12 @@ def changes(reader: Reader, rows: Iterable[Change | Fold], detail: api.Detail.Va
             new=messages.entry(row.path, row.new) if row.new else None,
         )
         if detail != api.DETAIL_UNSPECIFIED:
-            patch = patches.render(reader, row, binary_data=detail == api.DETAIL_BINARY_PATCH)
+            try:
+                patch = patches.render(reader, row, binary_data=detail == api.DETAIL_BINARY_PATCH)
+            except Purged:
+                change.binary = True
+                yield change
+                continue
             change.added, change.removed, change.binary = patch.added, patch.removed, patch.binary
             for start in range(0, len(patch.text) if detail != api.DETAIL_COUNTS else 0, _PATCH_PIECE):
                 if start:

@@ -11,6 +11,7 @@ from avfs_daemon.api.hosts import Hosts
 from avfs_daemon.api.keys import Keys
 from avfs_daemon.api.merges import Merges
 from avfs_daemon.api.service import Service
+from avfs_daemon.api.space import Space
 from avfs_daemon.api.tokens import Tokens
 from avfs_daemon.api.workspaces import Workspaces
 
@@ -26,5 +27,6 @@ SERVICES: list[type[Service]] = [
     Blames,
     Hosts,
     Tokens,
+    Space,
     Workspaces,
 ]

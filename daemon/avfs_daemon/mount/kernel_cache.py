@@ -27,6 +27,9 @@ class MountCache:
         with self._adapter.lock:
             numbers = self._adapter.descriptors.maybe_mapped()
         # syncfs would start these writes but not wait for them.
+        self.drop_pages(numbers)
+
+    def drop_pages(self, numbers: list[int]) -> None:
         for number in numbers:
             with suppress(OSError):
                 pyfuse3.invalidate_inode(InodeT(number))

@@ -40,6 +40,8 @@ class KernelCache(Protocol):
 
     def invalidate(self, stale: Stale) -> None: ...
 
+    def drop_pages(self, numbers: list[int]) -> None: ...
+
 
 class Owner:
     def __init__(self, reader: Reader, workspace: Workspace) -> None:
@@ -95,6 +97,12 @@ class Owner:
             if self.kernel is not None and stale is not None:
                 self.kernel.invalidate(stale)
                 self.tree.stale_names = set()
+            if operation.drops_caches:
+                with self.tree.lock:
+                    self._reader.forget_chunks()
+                    known = list(self.tree.known)
+                if self.kernel is not None:
+                    self.kernel.drop_pages(known)
             return result
 
     def _run(self, operation: Operation[R], request: Request) -> tuple[R, Stale | None]:

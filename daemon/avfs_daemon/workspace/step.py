@@ -77,6 +77,9 @@ class Operation(msgspec.Struct, Generic[R], frozen=True):
     changes_files: ClassVar[bool] = False
     """Whether it may set another root. The mount then waits, so that no write falls between its snapshot and that."""
 
+    drops_caches: ClassVar[bool] = False
+    """Whether the owner and the kernel must afterwards forget all the bytes that they have read."""
+
     def apply(self, step: Step) -> R:
         raise NotImplementedError
 

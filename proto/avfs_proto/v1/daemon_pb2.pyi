@@ -206,12 +206,17 @@ class CheckRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    REPAIR_FIELD_NUMBER: _builtins.int
+    repair: _builtins.bool
+    """Mark what cannot be read as lost, so that writing the same bytes again brings it back."""
     def __init__(
         self,
+        *,
+        repair: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["repair", b"repair"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 """check and doctor."""
 
 import avfs
-from avfs.cli.command import Arguments, command
+from avfs.cli.command import Arguments, command, flag
 from avfs.cli.escaping import escaped, escaped_path
 from avfs.cli.invocation import Invocation
 from avfs.cli.output import counted
@@ -9,11 +9,13 @@ from avfs.cli.output import counted
 _VERDICT_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
-@command(example="avfs check")
+@command(
+    flag("--repair", "mark what is damaged as lost, so that writing the same bytes heals it"), example="avfs check"
+)
 def run_check(cli: Invocation, args: Arguments) -> int:
     """Names what each problem affects, and exits 1 if there is any. Workspaces can be used meanwhile."""
     with cli.out.progress("Checking", "objects") as progress:
-        report = cli.client().check(progress=progress)
+        report = cli.client().check(repair=args.repair, progress=progress)
     if args.json:
         cli.out.json(report)
         return int(bool(report.problems))

@@ -45,7 +45,7 @@ class Restore(Operation[Restored], frozen=True):
     paths: tuple[bytes, ...] = ()
 
     def apply(self, step: Step) -> Restored:
-        target = commits.load(step.writer, self.commit).state
+        target = commits.state_of(step.writer, self.commit)
         before = step.snapshot("before-restore", f"Before restoring {short(self.commit)}")
         selection = Selection(self.paths)
         if selection.paths:

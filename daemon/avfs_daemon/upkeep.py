@@ -1,0 +1,109 @@
+"""Collecting and pruning: one at a time, on request or by themselves when they are due."""
+
+import logging
+import threading
+import time
+from typing import NamedTuple
+
+from avfs_daemon.config import Config
+from avfs_store import sizes, touches
+from avfs_store.collector import Collected, Collection
+from avfs_store.database import Database
+from avfs_store.errors import Error
+from avfs_store.event_pruning import prune_events
+from avfs_store.ids import WorkspaceId
+from avfs_store.pacing import Pace
+from avfs_store.pruning import Candidate, Policy, Pruning
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_AFTER_RELEASE_SECONDS = 60
+_POLICY_SECONDS = 3600
+_AT_LEAST_EVERY_NS = 86400 * 10**9
+
+
+class Limits(NamedTuple):
+    """Ages are in seconds, and 0 leaves a limit out."""
+
+    older_than: float
+    keep: int
+    budget: int
+    events_older_than: float
+    keep_events: int
+
+
+class Dropped(NamedTuple):
+    commits: list[Candidate]
+    events: int
+    freed: int
+    over_budget: int
+
+
+class Upkeep:
+    def __init__(self, db: Database, config: Config) -> None:
+        self._db, self._gc = db, config.gc
+        kept = config.retention
+        self.policy = Limits(kept.older_than, kept.keep, kept.budget, kept.events_older_than, kept.keep_events)
+        self.turn = threading.RLock()
+        """Held by whatever collects, prunes, purges or measures."""
+
+    def start(self) -> None:
+        with self._db.write() as txn:
+            touches.end(txn)
+        threading.Thread(target=self._run, name="upkeep", daemon=True).start()
+
+    def collect(self, pace: Pace) -> Collected:
+        with self.turn:
+            done = Collection(self._db, pace).run()
+        if done.objects:
+            log.info("collected %d objects of %d bytes", done.objects, done.freed)
+        return done
+
+    def prune(self, limits: Limits, only: set[WorkspaceId] | None, pace: Pace, *, dry_run: bool = False) -> Dropped:
+        with self.turn:
+            dropped, events_before = Dropped([], 0, 0, 0), _ago(limits.events_older_than)
+            if limits.older_than or limits.keep or limits.budget:
+                plan = Pruning(self._db, Policy(_ago(limits.older_than), limits.keep, limits.budget), only, pace)
+                if not dry_run:
+                    plan.carry_out()
+                dropped = Dropped(plan.doomed, 0, plan.freed, max(plan.size - limits.budget, 0) if limits.budget else 0)
+                events_before = max(events_before, plan.budget_reaches)
+            events = prune_events(self._db, events_before, limits.keep_events, only, pace, dry_run=dry_run).total()
+            if not dry_run and (dropped.commits or events):
+                log.info("pruned %d commits and %d file events", len(dropped.commits), events)
+                self.collect(pace)
+            return dropped._replace(events=events)
+
+    def _run(self) -> None:
+        last, policy_at = time.monotonic(), 0.0
+        while True:
+            time.sleep(_POLL_SECONDS)
+            began = time.monotonic()
+            try:
+                due = self._is_due(began - last)
+                if any(self.policy) and (began >= policy_at or (due and self.policy.budget)):
+                    policy_at = began + _POLICY_SECONDS
+                    if over := self.prune(self.policy, None, Pace()).over_budget:
+                        log.warning("the store is %d bytes over its budget, with nothing left to prune", over)
+                if due and self._gc.auto and self._is_due(began - last):
+                    self.collect(Pace())
+                if due:
+                    last = time.monotonic()
+            except Error as error:
+                log.error("cannot collect or prune: %s (%s)", error.message, error.hint)
+                time.sleep(_AFTER_RELEASE_SECONDS)
+            # At most a quarter of one core, however fast the writers are.
+            time.sleep(3 * (time.monotonic() - began))
+
+    def _is_due(self, since_last: float) -> bool:
+        with self._db.read() as txn:
+            base, collected_at = txn.counter(sizes.COLLECTED_SIZE), txn.counter(sizes.COLLECTED_AT)
+            if sizes.in_use(txn) - base >= max(self._gc.growth, base // 4):
+                return True
+            stale = txn.counter(sizes.RELEASED) or time.time_ns() - collected_at > _AT_LEAST_EVERY_NS
+        return bool(stale) and since_last >= _AFTER_RELEASE_SECONDS
+
+
+def _ago(seconds: float) -> int:
+    return max(time.time_ns() - int(seconds * 10**9), 1) if seconds else 0

@@ -1,0 +1,82 @@
+"""Dropping old file events. The others are the record of what was asked of the API, and stay."""
+
+import time
+from collections import Counter
+from itertools import groupby, islice, takewhile
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store import codec, events
+from avfs_store.database import Database, Txn
+from avfs_store.events import Batch, Event
+from avfs_store.ids import WorkspaceId
+from avfs_store.pacing import Pace
+from avfs_store.tables import Table, key_number, number_key
+from avfs_store.workspaces import Workspace
+
+_ONLY_OF_FILES = frozenset({"open", "read", "rename", "mode", "link"})
+_ALSO_OF_THE_API = frozenset({"create", "write", "delete"})
+_RECORDS_AT_ONCE = 256
+
+
+def is_file_event(event: Event) -> bool:
+    return event.kind in _ONLY_OF_FILES or (
+        event.kind in _ALSO_OF_THE_API and bool(event.path) and event.detail != "api"
+    )
+
+
+def prune_events(
+    db: Database, before: int, keep: int, only: set[WorkspaceId] | None, pace: Pace, *, dry_run: bool
+) -> Counter[str]:
+    """File events older than `before` and not among the last `keep` events; 0 leaves either out."""
+    dropped: Counter[str] = Counter()
+    if not (before or keep):
+        return dropped
+    with db.read() as txn:
+        last = events.last_number(txn) - keep
+
+    def doomed(number: int, event: Event) -> bool:
+        return number <= last and (not before or event.time < before) and is_file_event(event)
+
+    def numbered(key: bytes, batch: Batch) -> list[tuple[int, Event]]:
+        return list(enumerate(batch.events, key_number(key) - len(batch.events) + 1))
+
+    records = ((key, events.decode(value)) for key, value in db.rows(Table.EVENTS))
+    old = takewhile(lambda record: key_number(record[0]) - len(record[1].events) < last, records)
+    while some := list(islice(old, _RECORDS_AT_ONCE)):
+        pace()
+        counts: Counter[tuple[WorkspaceId, str]] = Counter()
+        changes = []
+        for key, batch in some:
+            runs = [(gone, list(run)) for gone, run in groupby(numbered(key, batch), key=lambda pair: doomed(*pair))]
+            count = sum(len(run) for gone, run in runs if gone)
+            if count and (only is None or batch.workspace_id in only):
+                counts[batch.workspace_id, batch.workspace] += count
+                dropped[batch.workspace] += count
+                changes.append((key, batch, [run for gone, run in runs if not gone]))
+        if changes and not dry_run:
+            with db.write() as txn:
+                for change in changes:
+                    _split(txn, *change)
+                for (workspace_id, name), count in counts.items():
+                    _announce(txn, Workspace(workspace_id, name, 0), count)
+    return dropped
+
+
+def _split(txn: Txn, key: bytes, batch: Batch, runs: list[list[tuple[int, Event]]]) -> None:
+    """Each run that stays becomes a record of its own, so that no event changes its number."""
+    txn.delete(Table.EVENTS, key)
+    txn.delete(Table.WORKSPACE_EVENTS, batch.workspace_id + key)
+    for run in runs:
+        last = number_key(run[-1][0])
+        rewrite(txn, last, replace(batch, events=[event for _, event in run]))
+        txn.put(Table.WORKSPACE_EVENTS, batch.workspace_id + last, b"")
+
+
+def rewrite(txn: Txn, key: bytes, batch: Batch) -> None:
+    txn.put(Table.EVENTS, key, codec.compress(msgspec.msgpack.encode(batch)))
+
+
+def _announce(txn: Txn, workspace: Workspace, count: int) -> None:
+    events.append(txn, workspace, [Event(time.time_ns(), "prune", detail=f"{count} file events")])

@@ -1,0 +1,108 @@
+"""Freeing blocks. Sweeping only takes objects out of the index; this drops empty blocks and refills sparse ones.
+
+A block never changes and never gains an object, so what a scan finds in one is all that it can still hold.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from avfs_store.database import Database
+from avfs_store.ids import ID_SIZE, ObjectId
+from avfs_store.objects import LOCATION, marker_in
+from avfs_store.pacing import Pace
+from avfs_store.tables import Table, key_number, number_key
+from avfs_store.writer import pack
+
+_FULL_ENOUGH = 0.8
+_BYTES_AT_ONCE = 4 << 20
+_ROWS_AT_ONCE = 1000
+
+
+def repack(db: Database, pace: Pace, *, thorough: bool) -> Iterator[None]:
+    """Pauses before each of its transactions."""
+    sparse = _sparse_blocks(db, pace, 1.0 if thorough else _FULL_ENOUGH)
+    members: dict[int, bytearray] = {number: bytearray() for number, live in sparse.items() if live}
+    if members:
+        for object_id, number, _ in _placed(db, pace):
+            if number in members:
+                members[number] += object_id
+    batch: dict[int, bytes] = {}
+    size = rows = 0
+    # The empty ones first: on a full disk they make the room that moving needs.
+    for number in sorted(sparse, key=members.__contains__):
+        batch[number] = bytes(members.get(number, b""))
+        size += sparse[number]
+        rows += 1 + len(batch[number]) // ID_SIZE
+        if size >= _BYTES_AT_ONCE or rows >= _ROWS_AT_ONCE:
+            yield
+            _move(db, batch)
+            batch, size, rows = {}, 0, 0
+            pace()
+    if batch:
+        yield
+        _move(db, batch)
+
+
+def _sparse_blocks(db: Database, pace: Pace, full_enough: float) -> dict[int, int]:
+    """The live bytes of each block that is worth freeing."""
+    numbers, lengths = array("Q"), array("Q")
+    for number, length in _blocks(db):
+        numbers.append(number)
+        lengths.append(length)
+        pace()
+    live = array("Q", [0]) * len(numbers)
+    for _, number, length in _placed(db, pace):
+        index = bisect_left(numbers, number)
+        if index < len(numbers) and numbers[index] == number:
+            live[index] += length
+    rows = zip(numbers, lengths, live, strict=True)
+    return {number: used for number, length, used in rows if used < length * full_enough}
+
+
+def _blocks(db: Database) -> Iterator[tuple[int, int]]:
+    """Each block's number and length, without reading its bytes."""
+    start = 0
+    while True:
+        found: list[tuple[int, int]] = []
+        with db.read(buffers=True) as txn:
+            cursor = txn.cursor(Table.BLOCKS)
+            more = cursor.set_range(number_key(start))
+            while more and len(found) < _ROWS_AT_ONCE:
+                found.append((key_number(bytes(cursor.key())), len(cursor.value())))
+                more = cursor.next()
+        yield from found
+        if not more:
+            return
+        start = found[-1][0] + 1
+
+
+def _placed(db: Database, pace: Pace) -> Iterator[tuple[bytes, int, int]]:
+    """The id, block and length of each object that has bytes."""
+    for object_id, location in db.rows(Table.OBJECTS):
+        pace()
+        if len(location) == LOCATION.size and not marker_in(location):
+            _, key, _, length = LOCATION.unpack(location)
+            yield object_id, key_number(key), length
+
+
+def _move(db: Database, batch: dict[int, bytes]) -> None:
+    with db.write() as txn:
+        values: dict[ObjectId, bytes] = {}
+        doomed = []
+        for number, members in batch.items():
+            key = number_key(number)
+            block = (txn.get(Table.BLOCKS, key) or b"") if members else b""
+            found = {}
+            for start in range(0, len(members), ID_SIZE):
+                object_id = ObjectId(members[start : start + ID_SIZE])
+                kind, place, offset, length = LOCATION.unpack(txn.get(Table.OBJECTS, object_id) or bytes(LOCATION.size))
+                if place == key:
+                    found[object_id] = (kind, block[offset : offset + length])
+            # A damaged block stays as it is, for `check` to find.
+            if all(value[:1] == bytes((kind,)) for kind, value in found.values()):
+                values |= {object_id: value for object_id, (_, value) in found.items()}
+                doomed.append(key)
+        pack(txn, values)
+        for key in doomed:
+            txn.delete(Table.BLOCKS, key)

@@ -1,0 +1,160 @@
+"""Replacing the store's file, to compact it or to go back to a backup. No other process may have the store open."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import lmdb
+from msgspec.structs import replace
+
+from avfs_store import sizes, touches, workspaces
+from avfs_store.check import Check, Problem
+from avfs_store.collector import Collected, Collection
+from avfs_store.database import Database, Txn
+from avfs_store.errors import Damaged, FailedPrecondition, InvalidArgument, NoSpace, quoted
+from avfs_store.tables import Table
+
+_DATA = "data.mdb"
+_SCRATCH = "rewriting"
+_BYTES_AT_ONCE = 64 << 20
+_MAGIC_AT, _MAGIC = 16, bytes.fromhex("dec0efbe")
+_OWNER_WAIT = 10.0
+
+
+def compact(store: Path) -> Collected:
+    """Collect all garbage, and leave a file with nothing else in it."""
+    with _alone(store) as scratch:
+        with closing(Database(store)) as db:
+            with db.write() as txn:
+                _forget_processes(txn)
+            collected = Collection(db).run(thorough=True)
+            with db.read() as txn:
+                check_room(store, sizes.in_use(txn))
+                _copy_rows(db, txn, scratch)
+        _install(scratch, store)
+    return collected
+
+
+def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool]) -> Path | None:
+    """Make a checked copy of a backup the store. Gives the folder where the store's earlier file is, if it had one."""
+    with _alone(store) as scratch:
+        with backup.open("rb") as source:
+            if source.read(_MAGIC_AT + len(_MAGIC))[_MAGIC_AT:] != _MAGIC:
+                raise InvalidArgument(f"{quoted(bytes(backup))} is not a backup", "'avfs backup FILE' makes one")
+        check_room(store, backup.stat().st_size)
+        shutil.copyfile(backup, scratch / _DATA)
+        os.chmod(scratch / _DATA, 0o600)
+        _check_length(scratch, backup)
+        with closing(Database(scratch)) as db:
+            for found in Check(db).run():
+                if isinstance(found, Problem):
+                    raise Damaged(f"the backup is damaged: {found.message}", "the store has not been changed")
+            with db.write() as txn:
+                _forget_processes(txn)
+                # Mounting at another home's paths would take them from the daemon that may still serve them.
+                for workspace in workspaces.every(txn):
+                    if not keeps_mount(workspace.mount_path):
+                        workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, mount_path=b""))
+        kept = None
+        if (store / _DATA).exists():
+            kept = store.with_name(f"{store.name}.before-restore-{time.time_ns()}")
+            kept.mkdir(mode=0o700)
+            os.link(store / _DATA, kept / _DATA)
+            _sync(kept, kept.parent)
+        _install(scratch, store)
+    return kept
+
+
+def check_room(store: Path, needed: int) -> None:
+    free = shutil.disk_usage(store).free
+    if free < needed * 1.1:
+        raise NoSpace(
+            f"a copy of the store needs {needed >> 20} MiB beside {store}, and {free >> 20} MiB are free",
+            "free some space there, or make the store smaller with 'avfs prune'",
+        )
+
+
+def remove_scratch(store: Path) -> None:
+    """What a rewrite that was killed has left."""
+    shutil.rmtree(store / _SCRATCH, ignore_errors=True)
+
+
+def _check_length(folder: Path, backup: Path) -> None:
+    """LMDB maps its file, so reading one that was cut short would end in SIGBUS."""
+    try:
+        with lmdb.open(str(folder), readonly=True, lock=False, lib_version=0) as env:
+            needed = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+    except lmdb.Error:
+        needed = -1
+    if not 0 <= needed <= (folder / _DATA).stat().st_size:
+        raise Damaged(f"the backup {quoted(bytes(backup))} is incomplete", "the store has not been changed")
+
+
+def _forget_processes(txn: Txn) -> None:
+    txn.clear(Table.LEASES, b"")
+    touches.end(txn)
+
+
+def _copy_rows(db: Database, source: Txn, folder: Path) -> None:
+    """LMDB's own compacting copy takes whole pages, and so the remains of deleted rows in their unused parts."""
+    with closing(Database(folder)) as new:
+        for table in db.handles:
+            rows = source.scan(table)
+            more = True
+            while more:
+                more, size = False, 0
+                with new.write() as txn:
+                    cursor = txn.cursor(table)
+                    for key, value in rows:
+                        cursor.put(key, value, append=table != Table.META)
+                        size += len(value) + 100
+                        if more := size >= _BYTES_AT_ONCE:
+                            break
+
+
+def _install(scratch: Path, store: Path) -> None:
+    _sync(scratch / _DATA)
+    os.replace(scratch / _DATA, store / _DATA)
+    _sync(store)
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _alone(store: Path) -> Iterator[Path]:
+    """Gives an empty folder to work in. A worker outlives a daemon that was killed, and would write to the old file."""
+    store.mkdir(mode=0o700, parents=True, exist_ok=True)
+    deadline = time.monotonic() + _OWNER_WAIT
+    for path in store.glob("owners/*"):
+        with path.open("rb") as lock:
+            while not _is_free(lock.fileno()):
+                if time.monotonic() > deadline:
+                    raise FailedPrecondition(
+                        "a workspace is still mounted, so the store's file cannot be replaced",
+                        "run 'avfs daemon start' and then 'avfs daemon stop'; its log says what stays mounted, and why",
+                    )
+                time.sleep(0.05)
+    with ExitStack() as stack:
+        remove_scratch(store)
+        stack.callback(remove_scratch, store)
+        (store / _SCRATCH).mkdir(mode=0o700)
+        yield store / _SCRATCH
+
+
+def _is_free(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,90 @@
+"""Where the space goes: to which workspaces, and to which calls."""
+
+import heapq
+from collections import Counter
+from typing import NamedTuple
+
+from avfs_store import commits, graph, workspaces
+from avfs_store.commits import Commit
+from avfs_store.database import Database
+from avfs_store.id_set import IdSet
+from avfs_store.ids import Kind, ObjectId, Reference, WorkspaceId
+from avfs_store.objects import Reader
+from avfs_store.pacing import Pace
+from avfs_store.weighing import weigh
+from avfs_store.workspaces import Pointer, Workspace
+
+
+class Share(NamedTuple):
+    workspace: Workspace
+    logical: int  # bytes of its live files, without holes
+    files: int
+    exclusive: int  # stored bytes that no other workspace holds
+
+
+class Cost(NamedTuple):
+    workspace_id: WorkspaceId
+    workspace: str
+    call: int
+    tool: str
+    stored: int
+
+
+class Usage:
+    """One measurement. It takes no lock, so beside writers it is that of about one moment."""
+
+    def __init__(self, db: Database, pace: Pace) -> None:
+        self._reader, self._pace = Reader(db), pace
+        self._seen, self._shared = IdSet(), IdSet()
+        self._costs: Counter[tuple[WorkspaceId, str, int, str]] = Counter()
+        self.needed = 0
+        """Stored bytes that any workspace holds."""
+        with db.read() as txn:
+            found = [(workspace, workspaces.pointer(txn, workspace)) for workspace in workspaces.every(txn)]
+        for _, pointer in sorted(found, key=lambda pair: pair[0].created):
+            self._visit(pointer)
+        self.shares = [
+            Share(workspace, pointer.state.root.used, pointer.state.root.files, self._exclusive(pointer))
+            for workspace, pointer in found
+        ]
+
+    def costliest(self, count: int, only: WorkspaceId | None = None) -> list[Cost]:
+        """Each object counts for the first commit that held it."""
+        costs = (Cost(*call, stored) for call, stored in self._costs.items() if only in (None, call[0]))
+        return heapq.nlargest(count, costs, key=lambda cost: cost.stored)
+
+    def _visit(self, pointer: Pointer) -> None:
+        own = IdSet()
+        met: list[Reference] = []
+
+        def enter(reference: Reference) -> bool:
+            if not own.add(reference[1]):
+                return False
+            if self._seen.add(reference[1]):
+                return True
+            met.append(reference)
+            return False
+
+        for commit_id, commit in self._unseen_commits(pointer.head):
+            stored = weigh(self._reader, [(Kind.COMMIT, commit_id)], enter, self._pace)
+            self.needed += stored
+            if commit.call:
+                self._costs[commit.workspace_id, commit.workspace, commit.call, commit.tool] += stored
+        self.needed += weigh(self._reader, graph.held_by(pointer), enter, self._pace)
+        weigh(self._reader, met, lambda reference: self._shared.add(reference[1]), self._pace)
+
+    def _unseen_commits(self, head: ObjectId) -> list[tuple[ObjectId, Commit]]:
+        """Parents first."""
+        found: dict[ObjectId, Commit] = {}
+        waiting = [head]
+        while waiting:
+            commit_id = waiting.pop()
+            if commit_id not in found and commit_id not in self._seen:
+                found[commit_id] = commits.load(self._reader, commit_id)
+                waiting += found[commit_id].parents
+                self._pace()
+        return sorted(found.items(), key=lambda pair: pair[1].generation)
+
+    def _exclusive(self, pointer: Pointer) -> int:
+        # Only this workspace reaches what is not shared, so the same set can record what has been counted.
+        return weigh(self._reader, graph.held_by(pointer), lambda found: self._shared.add(found[1]), self._pace)
