@@ -114,3 +114,19 @@ def test_a_backup_brings_unsnapshotted_work_back_and_a_cut_one_is_refused(shared
         second.run("backup", "--restore", tmp_path / "backup")
         assert second.client.workspace("ws").read("work") == noise(300_000)
     assert (ws.path / "work").read_bytes() == noise(300_000)
+
+
+def test_a_budget_drops_the_oldest_commits_and_only_file_events_are_pruned(daemon):
+    client = daemon.client
+    ws = client.create("ws")
+    made = []
+    for number in range(5):
+        (ws.path / "file").write_bytes(noise(1_000_000, number))
+        made.append(ws.snapshot())
+    done = client.prune(budget=2_600_000)
+    assert [f"ws@{commit}" in done.commits for commit in made] == [True, True, True, False, False]
+    assert done.events
+    assert client.usage().stored <= 2_600_000
+    assert client.prune(keep_events=1).events
+    kinds = [event["kind"] for event in daemon.json("events", "ws")]
+    assert (kinds.count("snapshot"), "write" in kinds, "prune" in kinds) == (5, False, True)
