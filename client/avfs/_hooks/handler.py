@@ -64,11 +64,17 @@ def _log(agent: str, payload: light.Json) -> None:
 
 
 def _start_daemon_meanwhile() -> None:
+    """The daemon itself, and no client that would keep trying and so undo a later 'avfs daemon stop'."""
+    from avfs._transport import launcher
+    from avfs_proto.home import Home
+
+    home = Home()
+    if launcher.is_running(home):
+        return
     # The agent waits until the hook's pipes are closed, so the child gets none of them.
-    streams = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
-    os.chdir("/")
-    command = [sys.executable, "-P", "-m", "avfs", "daemon", "start"]
-    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    streams += [(os.POSIX_SPAWN_OPEN, n, home.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600) for n in (1, 2)]
+    os.posix_spawn(sys.executable, launcher.COMMAND, os.environ, file_actions=streams, setsid=True)
 
 
 def _give_up(*_: object) -> None:
