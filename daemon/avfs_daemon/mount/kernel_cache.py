@@ -27,7 +27,7 @@ class MountCache:
         with self._adapter.lock:
             numbers = self._adapter.descriptors.maybe_mapped()
         # syncfs would start these writes but not wait for them.
-        self.drop_pages(numbers)
+        self.drop_pages(list(numbers))
 
     def drop_pages(self, numbers: list[int]) -> None:
         for number in numbers:
