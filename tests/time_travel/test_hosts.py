@@ -73,6 +73,23 @@ def test_each_fork_applies_its_own_work_again_and_again(ws, host):
     assert sh("sed -n '1p;9p' f; cat d/a", host) == "ONE\nNINE\n1\n3\n4\n"
 
 
+def test_the_base_survives_pruning_and_collecting(client, ws, host):
+    for old, new in (("1", "one"), ("one", "uno"), ("uno", "eins")):
+        late = ws.fork(new, mount=False)
+        for command in ("touch scratch", "rm scratch", f"sed -i s/{old}/{new}/ f"):
+            sh(command, ws.path)
+            ws.snapshot()
+        sh(f"echo {new} >> d/a", host)
+        client.prune(keep=1)
+        client.gc()
+        assert [it.path for it in ws.apply().changes] == ["f"]
+    client.prune(keep=1)
+    client.gc()
+    assert [it.path for it in late.refresh().changes] == ["d/a", "f"]
+    assert (host / "f").read_bytes() == late.read("f") == ws.read("f")
+    assert ws.blame("f")[0].text == "eins" and ws.log(paths="f")
+
+
 def test_no_symlink_leads_a_write_outside(ws, host, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     sh(f"ln -s {outside} link", ws.path)
