@@ -75,7 +75,7 @@ def test_a_bad_config_stops_a_start_but_never_a_running_daemon(daemon):
         wait_until(lambda: "going back to the earlier settings" in daemon.log())
         after = daemon.client.status()
     assert (after.pid, after.workers) == (before.pid, before.workers)
-    assert json.loads(daemon.log().splitlines()[-1])["level"] == "info"
+    wait_until(lambda: '"message": "serving' in daemon.log().partition("going back")[2])
     sh("echo works > file", ws.path)
 
 
