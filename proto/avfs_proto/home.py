@@ -14,6 +14,8 @@ class Home:
         data = self.folder or _xdg("XDG_DATA_HOME", ".local/share")
         self.store = os.path.join(data, "store")
         self.mounts = os.path.join(data, "mounts")
+        self.mcp_servers = os.path.join(data, "mcp-servers")
+        """The client's: which MCP servers each workspace may call, and their logs."""
         # Beside the store and not in XDG_RUNTIME_DIR, which a login shell has and cron lacks: they need one daemon.
         self.run = os.path.join(data, "run")
         self.socket = os.path.join(self.run, "avfs.sock")

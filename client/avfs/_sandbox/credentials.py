@@ -27,7 +27,7 @@ def environment(outside: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in outside.items()
-        if name in _HARMLESS or not (_ELSEWHERE.fullmatch(name) or _is_secret(name, value))
+        if name in _HARMLESS or not (_ELSEWHERE.fullmatch(name) or is_secret(name, value))
     }
 
 
@@ -43,12 +43,12 @@ def settings(home: str) -> dict[str, bytes]:
     return {path: content for path, content in files.items() if content}
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str) -> bool:
     return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def _holds_secret(line: str) -> bool:
-    return _is_secret(line.partition("=")[0], line) or _is_secret("", line.partition("=")[2].strip(" \"'"))
+    return is_secret(line.partition("=")[0], line) or is_secret("", line.partition("=")[2].strip(" \"'"))
 
 
 def _git_identity() -> bytes:

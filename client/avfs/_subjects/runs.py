@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from avfs import _mount_table
 from avfs._errors import FailedPrecondition, InvalidArgument, NotFound, quoted
@@ -17,6 +17,7 @@ from avfs_proto.home import Home
 
 if TYPE_CHECKING:
     from avfs._sandbox.layout import Bind
+    from avfs._workspace import Workspace
 
 CommandLine = str | Sequence[PathLike]
 """A string is a line for `bash -c`, or `sh -c` where there is no bash."""
@@ -87,8 +88,15 @@ class RunMethods(CallMethods):
         with ExitStack() as held:
             held.callback(os.close, self._hold(mount))
             directory = self._directory(mount, cwd)
+            home, address = self._connection.home or Home(), self._connection.address
+            if os.path.isdir(home.mcp_servers):
+                from avfs.mcp_servers import _gateway
+
+                gateway = _gateway.opened(cast("Workspace", self), added, sandbox=sandbox, serve=not read_only)
+                opening = held.enter_context(gateway)
+                added = {**opening.hidden, **added, **opening.variables}
+                extra += _binds(opening.binds, writable=False)
             if sandbox:
-                home, address = self._connection.home or Home(), self._connection.address
                 rules = launch.Confinement(info.known_paths, network, read_only, extra, shared_cache, home, address)
                 start = launch.confined(words, mount, directory, added, rules, held)
             else:

@@ -40,6 +40,7 @@ class Connection:
         token = (token or os.environ.get("AVFS_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise InvalidArgument("the token has characters that no token has")
+        self.token = token
         self._start = start
         self.closed = False
         self._channel: Channel | PlainChannel

@@ -57,7 +57,8 @@ def _run(words: list[str]) -> int:
     for length in (2, 1):
         if (name := " ".join(words[:length])) in COMMANDS and len(words) >= length:
             module, summary = COMMANDS[name]
-            command = getattr(import_module(f"avfs.cli.commands.{module}"), f"run_{name.replace(' ', '_')}")
+            function = "run_" + name.replace(" ", "_").replace("-", "_")
+            command = getattr(import_module(f"avfs.cli.commands.{module}"), function)
             status: int = command.run(name, summary, ["--json"] * as_json + words[length:])
             return status
 

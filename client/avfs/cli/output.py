@@ -57,6 +57,14 @@ class Output:
         for index, line in enumerate(_aligned(cells, widths)):
             self.line(self.styled(line, "bold") if index == 0 else line)
 
+    def listing(self, records: Sequence[object], header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """`records` under --json, and otherwise the table."""
+        if not self.as_json:
+            self.table(header, rows)
+            return
+        for record in records:
+            self.json(record)
+
     def styled(self, text: str, style: str | None) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style and text else text
 

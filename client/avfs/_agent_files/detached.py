@@ -1,0 +1,23 @@
+"""Starting one of this package's modules as a process that outlives its starter."""
+
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from typing import IO
+
+
+def start(
+    module: str, *arguments: str, environment: Mapping[str, str] | None = None, log: IO[bytes] | None = None
+) -> subprocess.Popen[bytes]:
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        cwd="/",
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=log or subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    threading.Thread(target=process.wait, name="avfs-reaper", daemon=True).start()
+    return process

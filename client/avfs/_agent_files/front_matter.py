@@ -1,0 +1,62 @@
+"""Markdown with YAML between two `---` lines at its top, read as people save it."""
+
+import codecs
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from avfs._agent_files.extras import needing
+
+_BLOCK = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_PLAIN_WITH_COLON = re.compile(r"""^([\w-]+):[ \t]+([^\s"'|>\[{#][^#\n]*:(?:[ \t].*)?)$""", re.MULTILINE)
+
+
+def decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def split(text: str) -> tuple[str | None, str]:
+    block = _BLOCK.match(text)
+    return (block[1], text[block.end() :]) if block else (None, text)
+
+
+def fields(header: str) -> dict[str, Any]:
+    """Keys are in lower case, and every scalar is a string. `ValueError` says what is wrong."""
+    with needing("skills", "reading skills and facts"):
+        import yaml
+
+    problem = "it is not a list of 'key: value' lines"
+    for text in (header, mended(header)):
+        try:
+            value = yaml.load(text, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", "it is not YAML") + (f", on line {mark.line + 2}" if mark else "")
+            continue
+        if isinstance(value, dict):
+            return {key.lower(): item for key, item in value.items()}
+    raise ValueError(problem)
+
+
+def mended(header: str) -> str:
+    """`description: Use when: ...` is not YAML, but it is common, and its meaning is plain."""
+    return _PLAIN_WITH_COLON.sub(lambda line: f"{line[1]}: {scalar(line[2].strip())}", header)
+
+
+def scalar(value: object) -> str:
+    """JSON is YAML too, once nothing in it is unprintable or can pass for a line break."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
+
+
+def document(header: Mapping[str, object], body: str) -> str:
+    lines = "".join(f"{key}: {scalar(value)}\n" for key, value in header.items() if value)
+    return f"---\n{lines}---\n{body}\n"

@@ -1,0 +1,118 @@
+"""Fewer facts, proposed on a fork."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from avfs import Change, Conflict, InvalidArgument, NotFound, Workspace
+from avfs._agent_files import staging
+from avfs._errors import quoted
+from avfs.memory import _facts
+from avfs.memory._facts import FOLDER, Fact
+
+_PREFIX = "avfs-compaction."
+_LABEL = "avfs.compaction-of"
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """The facts whose keys are in `replaces` give way to this one. With no `text` they only go."""
+
+    key: str
+    text: str
+    replaces: Sequence[str]
+
+
+Rewriter = Callable[[Sequence[Fact]], Iterable[Rewrite]]
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    name: str
+    """Of the fork that holds it, which can be edited before it is accepted."""
+    changes: tuple[Change, ...]
+
+
+def repeats(facts: Sequence[Fact]) -> list[Rewrite]:
+    """Folds facts that differ only in case, spacing and closing punctuation. Anything more takes a model."""
+    groups: dict[str, list[Fact]] = {}
+    for fact in sorted(facts, key=lambda fact: fact.updated):
+        groups.setdefault(re.sub(r"[.!]+$", "", " ".join(fact.text.casefold().split())), []).append(fact)
+    return [Rewrite(it[-1].key, it[-1].text, [fact.key for fact in it]) for it in groups.values() if len(it) > 1]
+
+
+def propose(workspace: Workspace, rewriter: Rewriter, if_head: str | None) -> Proposal | None:
+    name, labels = _PREFIX + os.urandom(4).hex(), {_LABEL: workspace.info().id}
+    fork = workspace.fork(name, mount=False, labels=labels, if_head=if_head)
+    proposal = None
+    try:
+        facts = {fact.key: fact for fact in _facts.every(fork)}
+        if rewrites := list(rewriter(list(facts.values()))):
+            _rewrite(fork, facts, rewrites)
+            proposal = _described(fork)
+        return proposal
+    finally:
+        if proposal is None:
+            fork.delete(force=True)
+
+
+def _rewrite(fork: Workspace, facts: dict[str, Fact], rewrites: list[Rewrite]) -> None:
+    kept = [rewrite for rewrite in rewrites if rewrite.text.strip()]
+    replaced = {key for rewrite in rewrites for key in rewrite.replaces}
+    if unknown := replaced - facts.keys():
+        raise InvalidArgument(f"the compaction replaces {quoted(min(unknown))}, which is not a fact")
+    if len({rewrite.key for rewrite in kept}) < len(kept):
+        raise InvalidArgument("the compaction gives two facts the same key")
+    with staging.staged(fork) as stage:
+        stage.remove(_facts.path_of(key) for key in replaced - {rewrite.key for rewrite in kept})
+        for rewrite in kept:
+            keys = {rewrite.key, *rewrite.replaces} & facts.keys()
+            if not keys:
+                raise InvalidArgument(f"{quoted(rewrite.key)} replaces no fact, so it would have no origin")
+            newest = max((facts[key] for key in keys), key=lambda fact: fact.updated)
+            also = {it for key in keys for it in facts[key].conversations if it != newest.conversation}
+            origin = newest.conversation, newest.call, newest.workspace
+            _facts.write(stage.fork, rewrite.key, _facts.cleaned(rewrite.text), origin, sorted(also))
+        stage.land("Compact memory")
+
+
+def forks(workspace: Workspace) -> list[Workspace]:
+    client = staging.client_of(workspace)
+    found = client.list({_LABEL: workspace.info().id})
+    return [client.workspace(info.name) for info in found if info.name.startswith(_PREFIX)]
+
+
+def pending(workspace: Workspace) -> list[Proposal]:
+    return [_described(fork) for fork in forks(workspace)]
+
+
+def fork_named(workspace: Workspace, name: str | None) -> Workspace:
+    found = [fork for fork in forks(workspace) if name in (None, fork.name)]
+    hint = f"see 'avfs memory proposals {workspace.name}'"
+    if not found:
+        raise NotFound(f"{workspace.name} has no proposal{f' {quoted(name)}' if name else ''}", hint)
+    if len(found) > 1:
+        raise InvalidArgument(f"{workspace.name} has {len(found)} proposals, so name one", hint)
+    return found[0]
+
+
+def accept(workspace: Workspace, fork: Workspace, request_id: str | None, if_head: str | None) -> None:
+    start = fork.info().fork_point
+    paths = {path for it in _described(fork).changes for path in (it.path, it.old_path) if path and path != FOLDER}
+    with staging.staged(workspace, if_head) as stage:
+        for path in sorted(paths):
+            # Also one that is gone: a merge would let what was forgotten come back inside another fact.
+            if staging.content(stage.fork, path) != staging.content(fork, path, start):
+                raise Conflict(f"{quoted(path)} has changed since the proposal", "reject it, and compact again")
+        proposed = {path: staging.content(fork, path) for path in paths}
+        stage.remove(path for path, data in proposed.items() if data is None)
+        for path, data in proposed.items():
+            if data is not None:
+                stage.fork.write(path, data)
+        stage.land("Compact memory", request_id=request_id)
+    fork.delete(force=True)
+
+
+def _described(fork: Workspace) -> Proposal:
+    return Proposal(fork.name, tuple(fork.diff(fork.info().fork_point, paths=[FOLDER])))
