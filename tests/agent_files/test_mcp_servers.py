@@ -14,6 +14,7 @@ import pytest
 
 import avfs
 from avfs.mcp_servers import McpServers, Pool, _wrappers
+from avfs.mcp_servers._definitions import Definition, redacted
 from avfs.skills import Skills, _package
 from tests.daemons import sh, wait_until
 
@@ -110,6 +111,25 @@ def test_callers_share_one_server_which_restarts_after_a_crash(ws, servers, pool
     ]
 
 
+def test_arguments_that_json_cannot_carry_do_not_reach_the_server(ws, servers):
+    before = servers.call("my-shop", "pid")
+    assert b"not JSON" in script(ws, r"my_shop.get_price(item='\udc80')").stderr
+    assert servers.call("my-shop", "pid") == before
+
+
+def test_the_definitions_of_a_deleted_workspace_do_not_stay(shared, client, ws, servers, file):
+    ws.delete(force=True)
+    McpServers(other := client.create("other", mount=False)).add(file)
+    assert [path.stem for path in Path(shared.home.mcp_servers).glob("*.json")] == [other.info().id]
+
+
+def test_secrets_written_in_the_file_are_known_wherever_they_stand():
+    args = ["--api-key", "first-one", "--token=second-one", "postgres://me:third-one@db/x", "--root", "ordinary"]
+    server = Definition("a", "stdio", 1, 1, "a", args, {"MODE": "verbose"}, headers={"Authorization": "Bearer fourth"})
+    text = "first-one second-one third-one fourth ordinary verbose"
+    assert redacted([{"a": text}], server.secrets()) == [{"a": "[secret] " * 4 + "ordinary verbose"}]
+
+
 def test_a_run_that_ends_leaves_no_call_open(ws, servers, pool):
     code = """import threading, time, os
 threading.Thread(target=my_shop.hang, daemon=True).start()
@@ -141,8 +161,9 @@ def test_a_server_over_http_is_dropped_when_idle(ws, pool, tmp_path):
 
 
 def test_the_commands_add_call_and_remove_a_server_whose_process_ends_when_idle(shared, ws, file):
-    assert shared.json("mcp-servers add", "ws", file, "--idle", "2s")[0]["module"] == "mcp_servers.my_shop"
-    pid = int(shared.run("mcp-servers", "call", "ws", "my-shop", "pid", env={"SHOP_ID": "x"}, status=0).stdout)
+    env = {"SHOP_ID": SECRET}
+    assert shared.json("mcp-servers add", "ws", file, "--idle", "2s", env=env)[0]["module"] == "mcp_servers.my_shop"
+    pid = int(shared.run("mcp-servers", "call", "ws", "my-shop", "pid", env=env).stdout)
     wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
     shared.run("mcp-servers", "remove", "ws", "my-shop")
     shared.run("mcp-servers", "stop")

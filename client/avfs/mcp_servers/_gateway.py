@@ -30,6 +30,10 @@ def call(
     """One logged call of a tool. Its failure is an `Error`."""
     if (definition := _grants.load(workspace).get(server)) is None:
         raise NotFound(f"{workspace.name} has no MCP server {quoted(server)}", "see 'avfs mcp-servers add --help'")
+    try:
+        json.dumps(dict(arguments), ensure_ascii=False, allow_nan=False).encode()
+    except (TypeError, ValueError) as error:  # They would end a session that others share.
+        raise InvalidArgument(f"the arguments are not JSON: {error}") from None
     title = "".join(char if char.isprintable() else "?" for char in f"mcp__{server}__{tool}")
     with workspace.call(title.encode()[:200].decode(errors="ignore"), arguments, if_head=if_head) as logged:
         request = {"do": "call", "tool": tool, "arguments": dict(arguments)}
@@ -136,5 +140,5 @@ class _Gateway:
                 case {"server": str(server), "tool": str(tool), "arguments": dict(arguments)}:
                     return asdict(call(self._workspace, server, tool, arguments, self._hold))
             raise InvalidArgument(f"a request is one line of JSON, of up to {_MAX_REQUEST_BYTES >> 20} MiB")
-        except Error as error:
+        except Exception as error:  # The script is told, and this thread serves on.
             return {"error": str(error)}
