@@ -41,6 +41,7 @@ bench: venv ## measure avfs beside its peers; ARGS=--help lists the groups
 
 soak: venv-dev ## run the long tests, for about 20 minutes; ARGS=--help lists the parts
 	@scripts/install-system-packages soak
+	@scripts/install-python-packages soak
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group soak
 	$(BIN)/python -m soak $(ARGS)
 

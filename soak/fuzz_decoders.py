@@ -7,12 +7,13 @@ from contextlib import suppress
 from itertools import islice
 
 import atheris
+import msgspec
 
 with atheris.instrument_imports(include=["avfs_store", "avfs"]):
     from avfs import _errors
     from avfs._sources import tar
     from avfs._sources.reading import Reading
-    from avfs_store import calls, codec, events, requests, tokens, workspaces
+    from avfs_store import calls, codec, commits, events, files, names, requests, tokens, trees, workspaces
     from avfs_store.errors import Error
     from avfs_store.ids import Kind, ObjectId
 
@@ -34,6 +35,10 @@ def one(data: bytes) -> None:
     for records in _RECORDS:
         with suppress(Error):
             records.decode(data)
+    # Reader.record turns these two into Damaged.
+    for decode in (commits.decode, trees.TREE.decode, files.EXTENTS.decode, names.NAMES.decode):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            decode(data)
     for value in (data, codec.compress(data)):
         with suppress(Error):
             events.decode(value)

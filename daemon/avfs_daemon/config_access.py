@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from avfs_daemon.config_file import BadSetting
-from avfs_daemon.config_values import Duration
+from avfs_daemon.config_values import Duration, Size
 from avfs_proto.home import MAX_SOCKET_PATH
 
 _MAKE_ONE = "docs/access.md shows how to make a certificate"
@@ -54,6 +54,7 @@ class Limits:
     streams: int = 512
     streams_per_token: int = 128
     stall_timeout: Duration = 3600
+    import_memory: Size = 1 << 30
 
     def __post_init__(self) -> None:
         for key in ("streams", "streams_per_token"):

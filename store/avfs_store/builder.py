@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from avfs_store import paths, trees
 from avfs_store.entries import KIND_BITS, MAX_XATTR_BYTES, ROOT_INODE, Entry, empty_folder, new_inodes
-from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.errors import InvalidArgument, LimitExceeded, quoted
 from avfs_store.writer import Writer
 
 _KINDS = {S_IFDIR, S_IFREG, S_IFLNK, S_IFIFO, S_IFSOCK}
 _MAX_TARGET = 4095
+_ENTRY_BYTES, _XATTR_BYTES = 450, 130
 
 
 @dataclass(slots=True)
@@ -24,8 +25,10 @@ class _Folder:
 class TreeBuilder:
     """It numbers inodes and counts links. A later entry replaces an earlier one; none is placed through a symlink."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, memory: int = 1 << 30) -> None:
+        """Entries are held until `finish`, in about `memory` bytes at most."""
         self._writer = writer
+        self._memory_left = memory
         self._now = time.time_ns()
         self._inodes = new_inodes()
         self._root = _Folder(empty_folder(b"", ROOT_INODE, self._now))
@@ -34,6 +37,7 @@ class TreeBuilder:
 
     def add(self, path: bytes, entry: Entry) -> None:
         _validate(path, entry)
+        self._spend(len(entry.target) + sum(len(name) + len(value) + _XATTR_BYTES for name, value in entry.xattrs))
         if entry.target or entry.xattrs:
             entry = _canonical(entry)
         if not path:
@@ -68,6 +72,14 @@ class TreeBuilder:
             folder.children = {}
         return self._root.entry
 
+    def _spend(self, size: int) -> None:
+        self._memory_left -= size
+        if self._memory_left < 0:
+            raise LimitExceeded(
+                "the source has too many entries to import at once",
+                "raise limits.import_memory in the daemon's config, or unpack it inside a mount",
+            )
+
     def _entry(self, child: _Folder | Entry) -> Entry:
         if isinstance(child, _Folder):
             return child.entry
@@ -75,6 +87,7 @@ class TreeBuilder:
 
     def _place(self, path: bytes, new: _Folder | Entry) -> None:
         folder, name = self._parent(path)
+        self._spend(_ENTRY_BYTES + len(name))
         old = folder.children.get(name)
         if isinstance(old, _Folder) and old.children:
             raise InvalidArgument(f"{quoted(path)} is both a folder and a file")
@@ -89,6 +102,7 @@ class TreeBuilder:
             for name in paths.names(parent):
                 child = folder.children.get(name)
                 if child is None:
+                    self._spend(_ENTRY_BYTES + len(name))
                     child = folder.children[name] = _Folder(empty_folder(name, next(self._inodes), self._now))
                 if not isinstance(child, _Folder):
                     raise InvalidArgument(f"{quoted(path)} lies below {quoted(name)}, which is not a folder")

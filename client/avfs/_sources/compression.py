@@ -3,6 +3,8 @@
 import io
 from typing import IO, Any
 
+_MAX_WINDOW = 256 << 20
+
 
 class Broken(Exception):
     """The archive is cut or damaged. The text completes a sentence that starts with its name."""
@@ -15,12 +17,18 @@ class Plain:
         start = _start(file)
         self._raw = _Rewound(start, file)
         self._stream = _decompressed(start, io.BufferedReader(self._raw, 1 << 16))
+        self._position = 0
+        self.headers_end_by: int | None = None
+        """Set while tarfile reads an entry's headers, of which it would keep any amount."""
 
     def read(self, size: int) -> bytes:
         """For a reader that needs more: tarfile would take a missing end for a whole archive."""
         data = self.read_or_end(size)
         if not data:
             raise Broken("is cut short")
+        self._position += len(data)
+        if self.headers_end_by is not None and self._position > self.headers_end_by:
+            raise Broken("is refused: the headers of one entry are too large")
         return data
 
     def read_or_end(self, size: int) -> bytes:
@@ -71,6 +79,33 @@ class _Rewound(io.RawIOBase):
         return len(data)
 
 
+class _Xz:
+    """As `lzma.LZMAFile`, which has no limit on the memory that an archive may ask for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        import lzma
+
+        self._file = file
+        self._new = lambda: lzma.LZMADecompressor(memlimit=_MAX_WINDOW + (1 << 20))
+        self._stream = self._new()
+
+    def read(self, size: int) -> bytes:
+        data = b""
+        while not data:
+            packed = b""
+            if self._stream.eof:  # Zeros, and then another stream, may follow.
+                packed = self._stream.unused_data.lstrip(b"\0")
+                while not packed:
+                    if not (packed := self._file.read(1 << 16)):
+                        return b""
+                    packed = packed.lstrip(b"\0")
+                self._stream = self._new()
+            elif self._stream.needs_input and not (packed := self._file.read(1 << 16)):
+                raise EOFError
+            data = self._stream.decompress(packed, size)
+        return data
+
+
 def _decompressed(start: bytes, file: IO[bytes]) -> Any:
     if start[257:262] == b"ustar":
         return file
@@ -83,12 +118,10 @@ def _decompressed(start: bytes, file: IO[bytes]) -> Any:
 
         return bz2.BZ2File(file)
     if start.startswith(b"\xfd7zXZ\0"):
-        import lzma
-
-        return lzma.LZMAFile(file)
+        return _Xz(file)
     # The second form is a skippable frame, which pzstd writes first.
     if start.startswith(b"\x28\xb5\x2f\xfd") or start[1:4] == b"\x2a\x4d\x18":
         import zstandard
 
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(file, read_across_frames=True)
+        return zstandard.ZstdDecompressor(max_window_size=_MAX_WINDOW).stream_reader(file, read_across_frames=True)
     return file

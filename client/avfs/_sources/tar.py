@@ -22,6 +22,9 @@ _KINDS = {
 _VOLUME_LABEL = b"V"
 _EXTENDED_HEADERS = (b"x", b"X", b"g", b"L", b"K")
 _MAX_HEADER_BYTES = 2 << 20
+_MAX_HEADERS_BYTES = 8 << 20
+_MAX_NAMES_BYTES, _NAME_OVERHEAD = 1 << 30, 200
+_MAX_DEPTH = 10_000
 _XATTR_PREFIX = "SCHILY.xattr."
 
 
@@ -57,11 +60,13 @@ def items(file: IO[bytes], name: str, reading: Reading) -> Generator[ImportItem,
     archive: Any = None
     try:
         plain = Plain(file)
+        plain.headers_end_by = _MAX_HEADERS_BYTES
         stream = cast(IO[bytes], plain)
         with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, encoding="utf-8", bufsize=1 << 15) as archive:
             members = _Members(archive, reading)
             while member := archive.next():
                 archive.members.clear()
+                plain.headers_end_by = archive.offset + _MAX_HEADERS_BYTES
                 yield from members.items(member)
             # Reading to the end verifies the compression's checksum, and finds entries behind a zeroed header.
             rest = archive.fileobj.buf or plain.read_or_end(PIECE_BYTES)
@@ -85,10 +90,16 @@ class _Members:
         self._leaves: dict[bytes, common.Kind.ValueType] = {}
         """Every entry so far that is not a folder."""
         self._left_out: set[bytes] = set()
+        self._names_bytes = 0
 
     def items(self, member: tarfile.TarInfo) -> Iterator[ImportItem]:
         if member.type == _VOLUME_LABEL:
             return
+        self._names_bytes += len(member.name) + _NAME_OVERHEAD
+        if self._names_bytes > _MAX_NAMES_BYTES:
+            raise Broken("is refused: it has too many entries")
+        if sum(len(key) + len(value) for key, value in self._archive.pax_headers.items()) > _MAX_HEADER_BYTES:
+            raise Broken("is refused: its global headers are too large")
         path = self._path(member.name)
         kind = _KINDS.get(member.type, common.KIND_FILE)
         if not path and kind != common.KIND_FOLDER:
@@ -111,6 +122,8 @@ class _Members:
 
     def _path(self, name: str) -> bytes:
         parent = path = member_path(_bytes(name))
+        if path.count(b"/") >= _MAX_DEPTH:
+            raise Broken(f"is refused: {quoted(name)} is more than {_MAX_DEPTH} folders deep")
         while parent := parent.rpartition(b"/")[0]:
             if parent in self._leaves:
                 what = "symlink" if self._leaves[parent] == common.KIND_SYMLINK else "file"

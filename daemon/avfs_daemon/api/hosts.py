@@ -77,7 +77,7 @@ class Hosts(Service):
         if first.commit != folder.head.hex():
             raise _overtaken(folder)
         with self.core.writer() as writer:
-            importer = Importer(writer, xattrs=folder.workspace.xattrs)
+            importer = Importer(writer, xattrs=folder.workspace.xattrs, memory=self.core.config.limits.import_memory)
             found: dict[bytes, Entry | None] = {}
             for request in chain([first], stream):
                 importer.take(request.items)

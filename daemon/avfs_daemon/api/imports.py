@@ -19,11 +19,11 @@ _MODES = {kind: bits for bits, kind in KINDS.items()}
 
 
 class Importer:
-    def __init__(self, writer: Writer, *, xattrs: bool) -> None:
+    def __init__(self, writer: Writer, *, xattrs: bool, memory: int) -> None:
         self.records = ImportedRecords(writer)
         self._writer = writer
         self._xattrs = xattrs
-        self._builder = TreeBuilder(writer)
+        self._builder = TreeBuilder(writer, memory)
         self._now = time_ns()
         # The last entry is held back, because pieces or a discard may follow it.
         self._last: tuple[bytes, Entry] | None = None

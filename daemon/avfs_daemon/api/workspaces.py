@@ -30,7 +30,7 @@ _MAX_FORKS = 1000
 class Workspaces(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Workspaces"]
 
-    @rule(admin=True, owner="placement.at")
+    @rule(admin=True, owner=("placement.at", "owner"))
     def create(self, request: api.CreateRequest, caller: Caller) -> api.CreateResponse:
         guard, workspace = conditions(request.guard, request), settings(request)
         state = State(empty_folder(b"", ROOT_INODE, workspace.created))
@@ -41,7 +41,7 @@ class Workspaces(Service):
             made = self.core.lifecycle.create(workspace, writer, state, "", placement(request.placement), guard)
         return api.CreateResponse(workspace=describe(self.core, made))
 
-    @rule(admin=True, owner="create.placement.at")
+    @rule(admin=True, owner=("create.placement.at", "create.owner"))
     def import_(self, requests: Iterator[api.ImportRequest], caller: Caller) -> api.ImportResponse:
         first = next(requests, api.ImportRequest())
         guard = conditions(first.create.guard, api.ImportRequest(create=first.create, source=first.source))
@@ -55,7 +55,7 @@ class Workspaces(Service):
             workspace = replace(workspace, source=first.source.encode(), known_paths=(first.source.encode(),))
         self.core.lifecycle.check_new(workspace.name, place)
         with self.core.writer() as writer:
-            importer = Importer(writer, xattrs=workspace.xattrs)
+            importer = Importer(writer, xattrs=workspace.xattrs, memory=self.core.config.limits.import_memory)
             for request in chain([first], requests):
                 importer.take(request.items)
                 if request.end:
