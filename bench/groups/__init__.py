@@ -13,6 +13,7 @@ from bench.groups import (
     memory,
     neighbours,
     programs,
+    remote,
     scale,
     untar,
 )
@@ -31,4 +32,5 @@ GROUPS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "size": backup.measure_size,
     "latency": latency.measure,
     "memory": memory.measure,
+    "remote": remote.measure,
 }

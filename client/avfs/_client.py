@@ -5,6 +5,7 @@ from typing import Self
 
 from avfs._subjects.audit import StoreAuditMethods
 from avfs._subjects.daemon import DaemonMethods
+from avfs._subjects.pulls import PullMethods
 from avfs._subjects.space import SpaceMethods
 from avfs._subjects.tokens import TokenMethods
 from avfs._subjects.workspaces import WorkspacesMethods
@@ -16,6 +17,7 @@ class Client(
     DaemonMethods,
     StoreAuditMethods,
     TokenMethods,
+    PullMethods,
     WorkspacesMethods,
 ):
     """A connection to one daemon, from `avfs.connect`. It can be shared between threads."""

@@ -35,6 +35,7 @@ from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
 from avfs._subjects.hooks import install_hooks, uninstall_hooks
 from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
+from avfs._subjects.remotes import Pushed, Remote
 from avfs._subjects.runs import RunResult
 from avfs._subjects.space import CallCost, GcReport, PruneReport, PurgeHolder, PurgeReport, UsageReport, WorkspaceUsage
 from avfs._subjects.tokens import Token
@@ -83,8 +84,10 @@ __all__ = [
     "PurgeHolder",
     "PurgeReport",
     "Purged",
+    "Pushed",
     "QueryResult",
     "QuotaExceeded",
+    "Remote",
     "RunResult",
     "Shown",
     "StaleRead",

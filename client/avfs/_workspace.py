@@ -14,6 +14,7 @@ from avfs._subjects.hosts import HostMethods
 from avfs._subjects.keys import KeyMethods
 from avfs._subjects.merges import MergeMethods
 from avfs._subjects.mounts import MountMethods
+from avfs._subjects.remotes import RemoteMethods
 from avfs._subjects.runs import RunMethods
 from avfs._subjects.traces import TraceMethods
 
@@ -35,6 +36,7 @@ class Workspace(
     BlameMethods,
     HostMethods,
     MountMethods,
+    RemoteMethods,
 ):
     """A live directory tree with a history, from `Client.create`, `Client.workspace` or `fork`.
 

@@ -10,6 +10,9 @@ from avfs_daemon.expiry import Expiry
 from avfs_daemon.idling import Idling
 from avfs_daemon.interruptions import Interruptions
 from avfs_daemon.lifecycle import Lifecycle
+from avfs_daemon.remotes.automatic import AutomaticPushes
+from avfs_daemon.remotes.filling import Filling
+from avfs_daemon.remotes.hub import Hub
 from avfs_daemon.supervisor import Supervisor
 from avfs_daemon.upkeep import Upkeep
 from avfs_proto.home import Home
@@ -38,12 +41,17 @@ class Core:
         self.supervisor = Supervisor(self.reader, home)
         self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
         self.interruptions = Interruptions(self.db, self.supervisor)
+        self.remotes = Hub(self.reader, self.supervisor, self.lifecycle)
+        self.filling = Filling(self.remotes)
+        self.pushes = AutomaticPushes(self.remotes)
 
     def start(self) -> None:
         with self.db.write() as txn:
             leases.drop_all(txn, leases.DAEMON)
+        self.filling.resume()
         self.supervisor.resume(self.workspaces())
         self.interruptions.start()
+        self.pushes.start()
         rewriting.remove_scratch(self.db.path)
         self.upkeep.start()
         Expiry(self.db, self.lifecycle).start()

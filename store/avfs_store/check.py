@@ -9,6 +9,7 @@ from avfs_store import calls, commits, events, files, graph, leases, paths, tree
 from avfs_store.database import Database
 from avfs_store.entries import Entry
 from avfs_store.errors import Damaged, Error, NotFound, quoted
+from avfs_store.fetching import NotFetched
 from avfs_store.ids import Kind, ObjectId, Reference, short
 from avfs_store.objects import Marker, Reader, marker_in
 from avfs_store.tables import Table, key_number
@@ -36,6 +37,7 @@ class Check:
         self._db = db
         # Its own reader, so that no cache hides damage on disk.
         self._reader = Reader(db)
+        self._reader.fetches = False
         self._faults: dict[ObjectId, str] = {}
         self.faulty: set[Reference] = set()
         self.objects = 0
@@ -131,7 +133,7 @@ class Check:
             yield from self._affected(workspace, pointer)
         elif pointer.state.root.content not in sound:
             sound.add(pointer.state.root.content)
-            for path, message in _inconsistencies(self._reader, pointer.state.root):
+            for path, message in inconsistencies(self._reader, pointer.state.root):
                 yield Problem(message, workspace.name, path=path)
 
     def _affected(self, workspace: Workspace, pointer: Pointer) -> Iterator[Problem]:
@@ -171,11 +173,13 @@ class Check:
 def _guarded(problems: Iterator[Problem], workspace: str = "") -> Iterator[Problem]:
     try:
         yield from problems
+    except NotFetched:
+        return  # a lazy pull is still under way
     except Damaged as error:
         yield Problem(error.message, workspace)
 
 
-def _inconsistencies(reader: Reader, root: Entry) -> Iterator[tuple[bytes, str]]:
+def inconsistencies(reader: Reader, root: Entry) -> Iterator[tuple[bytes, str]]:
     """What no single object shows: totals that do not add up, and inode numbers that disagree with link counts."""
     names: dict[int, int] = defaultdict(int)
     linked: dict[int, tuple[bytes, Entry]] = {}

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import lmdb
 import msgspec
 
-from avfs_store import codec
+from avfs_store import codec, fetching
 from avfs_store.cache import Cache
 from avfs_store.database import Database
 from avfs_store.errors import Damaged, Error, Purged
@@ -33,6 +33,7 @@ class Marker(enum.IntEnum):
 
     PURGED = 1
     LOST = 2  # it was damaged, and a repair has made way for a good copy
+    UNFETCHED = 3  # a lazy pull has yet to bring it
 
     def location(self, kind: Kind) -> bytes:
         return LOCATION.pack(kind, _NO_BLOCK, self, 0)
@@ -49,6 +50,9 @@ def stored_length(location: bytes) -> int:
 
 class Reader:
     """Gives verified objects. Objects never change, so no read needs to outlast one object."""
+
+    fetches = True
+    """Whether it waits for what a lazy pull has yet to bring. If not, it raises NotFetched."""
 
     def __init__(self, db: Database, sharing: "Reader | None" = None) -> None:
         self.db = db
@@ -70,12 +74,17 @@ class Reader:
                     marker = marker_in(bytes(location))
         except (lmdb.Error, struct.error) as error:
             raise Damaged(f"{kind.name.lower()} {short(object_id)} cannot be read: {error}") from None
+        if marker == Marker.UNFETCHED and self.fetches:
+            fetching.request(self.db.path, object_id, f"{kind.name.lower()} {short(object_id)}")
+            return Reader.load(self, kind, object_id)
         raise self._absence(kind, object_id, marker)
 
     def _absence(self, kind: Kind, object_id: ObjectId, marker: int) -> Error:
         name = f"{kind.name.lower()} {short(object_id)}"
         if marker == Marker.PURGED:
             return Purged(f"{name} has been purged", "'avfs purge' removed these bytes for good")
+        if marker == Marker.UNFETCHED:
+            return fetching.NotFetched(f"{name} has not been fetched yet")
         if marker == Marker.LOST:
             return Damaged(f"{name} was lost to damage", "writing the same bytes again, anywhere, brings it back")
         return Damaged(f"{name} is missing", "run 'avfs check' to see what it affects")

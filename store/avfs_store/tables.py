@@ -21,6 +21,7 @@ class Table(enum.StrEnum):
     TOKENS = "tokens"  # token id -> tokens.Token
     LINEAGE = "lineage"  # a fork's workspace id -> its parent's
     REQUESTS = "requests"  # request id -> requests.Receipt
+    REMOTES = "remotes"  # workspace id -> packs.links.Link
     HOSTS = "hosts"  # first commit, hash of a host folder's path -> hosts.Host
 
 

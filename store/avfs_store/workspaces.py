@@ -102,6 +102,7 @@ def remove(txn: Txn, workspace: Workspace) -> None:
     txn.delete(Table.WORKSPACE_NAMES, workspace.name.encode())
     txn.delete(Table.WORKSPACES, workspace.id)
     txn.delete(Table.POINTERS, workspace.id)
+    txn.delete(Table.REMOTES, workspace.id)
     calls.remove_all(txn, workspace.id)
     leases.drop_all(txn, workspace.id)
     sizes.release(txn)

@@ -19,6 +19,7 @@ from avfs_proto.home import Home
 from avfs_proto.v1 import workspaces_pb2 as pb
 
 _READERS = {
+    b"\x89avfs\r\n\x1a": "avfs_bundle",
     b"# v2 git bundle\n": "git",
     b"# v3 git bundle\n": "git",
     b"SQLite format 3\0": "agentfs",
@@ -37,12 +38,13 @@ def send(
     *,
     ref: str | None = None,
     base: _wire.PathLike | None = None,
+    key: bytes = b"",
 ) -> tuple[pb.ImportResponse, Reading]:
     create.exclude.extend(_wire.texts(exclude))
     reading = Reading(create.exclude, xattrs=create.xattrs)
     if ref == "" or base in ("", b""):
         raise InvalidArgument("--ref and --base cannot be empty")
-    job = Job(connection, create, "Import a stream", reading, progress, ref)
+    job = Job(connection, create, "Import a stream", reading, progress, ref, key=key)
     if base is not None:
         real = os.path.realpath(os.fsdecode(base))
         job = replace(job, base=real, base_skips=ours_below(real, connection))
@@ -87,6 +89,8 @@ def _send_file(job: Job, file: IO[bytes], name: str, path: str | None) -> pb.Imp
 
 
 def _check_options(job: Job, reader: str) -> None:
+    if job.key and reader != "avfs_bundle":
+        raise InvalidArgument("a key needs an .avfs bundle as the source")
     if job.ref is not None and reader != "git":
         raise InvalidArgument("--ref needs a git repository or bundle as the source")
     if job.base is not None and reader != "agentfs":

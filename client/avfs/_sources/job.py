@@ -49,6 +49,8 @@ class Job:
     base: str | None = None
     """The folder beneath an AgentFS overlay."""
     base_skips: Mapping[bytes, str] = field(default_factory=dict)
+    key: bytes = b""
+    """Of an encrypted bundle."""
 
     def upload(self, items: Generator[pb.ImportItem, None, None], *, folder: str = "") -> pb.ImportResponse:
         with closing(items):

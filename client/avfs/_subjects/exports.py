@@ -10,6 +10,7 @@ from avfs._errors import Conflict, InvalidArgument, quoted
 from avfs._progress import OnProgress
 from avfs._revisions import Revision
 from avfs._subjects.history import HistoryMethods
+from avfs._subjects.remotes import secret
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class ExportMethods(HistoryMethods):
         *,
         format: str | None = None,
         force: bool = False,
+        key: str | bytes | None = None,
+        depth: int | None = None,
         progress: OnProgress | None = None,
         request_id: str | None = None,
         if_head: str | None = None,
@@ -40,6 +43,7 @@ class ExportMethods(HistoryMethods):
 
         Unless `format` is given, the name decides: `.tar`, `.tar.gz`, `.zip` and so on, or else a folder, which must
         be new or empty. An open file gets a tar. `force` replaces a file that exists.
+        For `.avfs`, `key` encrypts, and `depth` keeps the files of only the newest commits and of named snapshots.
         """
         from avfs._targets import folder, kinds, staging  # Slow to load, and few commands need them.
         from avfs._targets.export import Export
@@ -52,6 +56,9 @@ class ExportMethods(HistoryMethods):
             raise InvalidArgument(f"{quoted(path)} cannot be the target's path")
         chosen = kinds.format_of(path, format)
         kind = kinds.FILE_KINDS.get(chosen)
+        if chosen != "avfs" and (key is not None or depth is not None):
+            raise InvalidArgument("only an .avfs bundle takes a key or a depth")
+        sealing, newest = secret(key), _wire.count("the depth", depth or 0)
 
         def begin() -> Export:
             """Once the target is known to be free, so that a refusal adds no commit."""
@@ -60,7 +67,7 @@ class ExportMethods(HistoryMethods):
             else:
                 self._require_head(if_head)
                 commit = self.log(revision, limit=1)[0].id
-            return Export(self._connection, self.name, commit, chosen, progress)
+            return Export(self._connection, self.name, commit, chosen, progress, key=sealing, depth=newest)
 
         if not isinstance(to, str | bytes | os.PathLike):
             if kind is None:

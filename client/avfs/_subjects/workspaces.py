@@ -9,6 +9,7 @@ from avfs import _wire
 from avfs._errors import IncompleteImport, InvalidArgument, quoted
 from avfs._progress import OnProgress
 from avfs._subjects.handles import ClientHandle, WorkspaceInfo, info_from, placement
+from avfs._subjects.remotes import secret
 from avfs._workspace import Workspace
 from avfs_proto.v1 import workspaces_pb2 as pb
 
@@ -19,6 +20,7 @@ class WorkspacesMethods(ClientHandle):
         name: str,
         source: _wire.PathLike | IO[bytes] | None = None,
         *,
+        key: str | bytes | None = None,
         ref: str | None = None,
         base: _wire.PathLike | None = None,
         at: _wire.PathLike | None = None,
@@ -38,6 +40,7 @@ class WorkspacesMethods(ClientHandle):
         """Makes a workspace: empty, or from a folder, a git URL, or a file or open file, which is only read.
 
         `ref` is a branch, tag or commit of a git source, and `base` the folder beneath an AgentFS overlay.
+        `key` opens an encrypted `.avfs` bundle.
         `exclude` has the syntax of `.gitignore`. If some files cannot be read, the workspace is made without them
         and `IncompleteImport` carries it. A new workspace has no head, so any `if_head` is refused.
         `quota` is in bytes and `ttl` in seconds.
@@ -55,14 +58,16 @@ class WorkspacesMethods(ClientHandle):
             guard=_wire.guard(request_id, if_head),
         )
         if source is None:
-            if ref is not None or base is not None:
-                raise InvalidArgument("--ref and --base need a source")
+            if ref is not None or base is not None or key is not None:
+                raise InvalidArgument("--ref, --base and --key-file need a source")
             created = self._connection.unary("Workspaces/Create", request, pb.CreateResponse)
             return Workspace(self._connection, created.workspace)
 
         from avfs._sources import importing  # Slow to load, and few commands need it.
 
-        answer, reading = importing.send(self._connection, request, source, exclude, progress, ref=ref, base=base)
+        answer, reading = importing.send(
+            self._connection, request, source, exclude, progress, ref=ref, base=base, key=secret(key)
+        )
         workspace = Workspace(self._connection, answer.workspace, [*reading.notices, *answer.warnings])
         if reading.unreadable:
             raise _incomplete(workspace, reading.unreadable)

@@ -38,6 +38,8 @@ class Export:
     commit: str
     format: str
     progress: OnProgress | None
+    key: bytes = b""
+    depth: int = 0
     notices: list[str] = field(default_factory=list)
 
     @property

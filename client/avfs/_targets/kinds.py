@@ -25,6 +25,7 @@ FILE_KINDS = {
     "tar.bz2": FileKind("tar"),
     "tar.xz": FileKind("tar"),
     "tar.zst": FileKind("tar"),
+    "avfs": FileKind("avfs_bundle"),
     "bundle": FileKind("git_bundle"),
     "sqlite": FileKind("sqlite", snapshots=False),
     "zip": FileKind("zip"),

@@ -53,6 +53,7 @@ class Client:
     create = converting_twin(Blocking.create, wrapped)
     delete = twin(Blocking.delete)
     list = twin(Blocking.list)
+    pull = converting_twin(Blocking.pull, wrapped)
     workspace = converting_twin(Blocking.workspace, wrapped)
 
 

@@ -87,6 +87,10 @@ class Workspace:
     apply = twin(Blocking.apply)
     refresh = twin(Blocking.refresh)
 
+    forget_remote = twin(Blocking.forget_remote)
+    push = twin(Blocking.push)
+    remote = twin(Blocking.remote)
+
     delete = twin(Blocking.delete)
     mount = twin(Blocking.mount)
     unmount = twin(Blocking.unmount)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import avfs
-from avfs.cli import change_views, options, read_views
+from avfs.cli import change_views, options, read_views, remote_views
 from avfs.cli.command import Arguments, arg, command, flag, one_of
 from avfs.cli.escaping import escaped
 from avfs.cli.invocation import Invocation
@@ -30,6 +30,8 @@ def run_status(cli: Invocation, args: Arguments) -> None:
         paths=target.paths(args.paths), exclude=args.exclude, detail="paths", fold=not (args.all or args.json)
     )
     change_views.print_names(cli.out, changes)
+    if remote := target.workspace.remote():
+        cli.out.notice(remote_views.summary(remote))
 
 
 @command(

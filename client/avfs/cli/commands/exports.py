@@ -2,7 +2,7 @@
 
 import sys
 
-from avfs.cli import options
+from avfs.cli import key_files, options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.invocation import BadUsage, Invocation
 
@@ -12,6 +12,8 @@ from avfs.cli.invocation import BadUsage, Invocation
     arg("--to", metavar="TARGET", required=True, help="a new or empty folder, a file, or - for a tar on stdout"),
     arg("--format", metavar="FORMAT", help="in the place of TARGET's suffix, such as tar.zst or folder"),
     flag("--force", "replace the file if it exists"),
+    key_files.option("encrypt an .avfs bundle with the key in this file"),
+    arg("--depth", metavar="N", type=options.count, help="in an .avfs bundle, the files of only the newest N commits"),
     changes=True,
     example="avfs export agent-1 --to result.tar.gz\navfs export agent-1@green --to ./green",
 )
@@ -20,6 +22,7 @@ def run_export(cli: Invocation, args: Arguments) -> None:
 
     TARGET's suffix chooses the format, and any other name is a folder:
     .tar, .tar.gz, .tar.bz2, .tar.xz, .tar.zst, .zip: the files
+    .avfs: the history, keys, calls and events, for create --from
     .bundle: the history, for git clone
     .sqlite: the audit log"""
     streams = args.to == "-"
@@ -32,6 +35,8 @@ def run_export(cli: Invocation, args: Arguments) -> None:
             target.revision,
             format=args.format,
             force=args.force,
+            key=args.key,
+            depth=args.depth,
             progress=progress,
             **cli.guard,
         )

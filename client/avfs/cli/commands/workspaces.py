@@ -6,7 +6,7 @@ import sys
 
 import avfs
 from avfs._errors import IncompleteImport, quoted
-from avfs.cli import options
+from avfs.cli import key_files, options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.invocation import BadUsage, Invocation
 from avfs.cli.output import counted, size_text
@@ -21,6 +21,7 @@ from avfs.cli.output import counted, size_text
         help="a folder; a git URL; a tar, zip, .avfs, git bundle or AgentFS database; or - for such a file on stdin",
     ),
     arg("--ref", metavar="REF", help="of a git source: the branch, tag or commit to check out"),
+    key_files.option("the key of an encrypted .avfs bundle"),
     arg("--base", metavar="DIR", help="of an AgentFS overlay: the folder that it holds the changes to"),
     options.PLACEMENT,
     options.EXCLUDE,
@@ -49,6 +50,7 @@ def run_create(cli: Invocation, args: Arguments) -> None:
                 args.name,
                 sys.stdin.buffer if args.source == "-" else args.source,
                 ref=args.ref,
+                key=args.key,
                 base=args.base,
                 at=args.at,
                 mount=not args.no_mount,

@@ -1,0 +1,17 @@
+"""A revision with all its history, as an `.avfs` bundle. The daemon writes it."""
+
+from typing import IO
+
+from avfs._progress import Progress
+from avfs._targets.export import Export
+from avfs_proto.v1 import bundles_pb2 as pb
+
+
+def write(export: Export, file: IO[bytes]) -> None:
+    request = pb.ExportBundleRequest(revision=export.revision, key=export.key, depth=export.depth)
+    size = 0
+    for piece in export.connection.stream("Bundles/ExportBundle", request, pb.ExportBundleResponse):
+        file.write(piece.data)
+        size += len(piece.data)
+        if export.progress:
+            export.progress(Progress(0, size=size))

@@ -1,0 +1,24 @@
+"""A workspace's remote, in one line."""
+
+from __future__ import annotations
+
+import avfs
+from avfs.cli.output import counted
+
+
+def summary(remote: avfs.Remote) -> str:
+    if remote.up_to_date:
+        parts = [f"{remote.url} has every commit"]
+    elif remote.behind:
+        parts = [f"{remote.url} is {counted(remote.behind, 'commit')} behind"]
+    else:
+        parts = [f"{remote.url} lacks the newest calls or snapshot names"]
+    if not remote.owned:
+        parts.append(f"host '{remote.owner}' owns it")
+    elif remote.auto:
+        parts.append("pushes are automatic")
+    if remote.fetching:
+        parts.append("files are still being fetched")
+    if remote.error:
+        parts.append(f"FAILING: {remote.error}")
+    return "; ".join(parts)

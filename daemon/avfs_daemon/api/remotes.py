@@ -1,0 +1,128 @@
+"""avfs.v1.Remotes"""
+
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+
+import msgspec
+
+from avfs_daemon.api import messages
+from avfs_daemon.api.rules import rule
+from avfs_daemon.api.service import Caller, Service, conditions
+from avfs_daemon.api.workspaces import describe, placement
+from avfs_daemon.remotes.hub import Given
+from avfs_daemon.remotes.pulling import Manner, Pull
+from avfs_daemon.remotes.pushing import Push, Settings
+from avfs_daemon.remotes.storage import Meter
+from avfs_daemon.workspace import owner
+from avfs_proto.v1 import remotes_pb2 as api
+from avfs_store import events, requests, workspaces
+from avfs_store.errors import Unavailable
+from avfs_store.events import Event
+from avfs_store.packs import cargo, links, outgoing
+from avfs_store.packs.links import LINKS
+from avfs_store.tables import Table
+
+_REPORT_SECONDS = 0.2
+_ACCESS = ("remote.url", "remote.name", "remote.key")
+
+
+class Remotes(Service):
+    descriptor = api.DESCRIPTOR.services_by_name["Remotes"]
+
+    @rule(writes="workspace", owner=_ACCESS)
+    def push(self, request: api.PushRequest, caller: Caller) -> Iterator[api.TransferResponse]:
+        workspace, meter = self.core.workspace(request.workspace), Meter()
+        settings = Settings(
+            request.auto if request.HasField("auto") else None, request.depth if request.HasField("depth") else None
+        )
+        push = Push(self.core.remotes, workspace, meter, partial(_check_wanted, caller))
+        guard = conditions(request.guard, request)
+        yield from self._transfer(
+            request.workspace, lambda: push.run(_given(request.remote), settings, guard), meter, is_push=True
+        )
+
+    @rule(admin=True, owner=(*_ACCESS, "placement.at"))
+    def pull(self, request: api.PullRequest, caller: Caller) -> Iterator[api.TransferResponse]:
+        manner, meter = Manner(request.take_over, request.lazy, placement(request.placement)), Meter()
+        pull = Pull(self.core.remotes, self.core.filling, manner, meter, partial(_check_wanted, caller))
+        guard = conditions(request.guard, request)
+        yield from self._transfer(
+            request.workspace, lambda: pull.run(request.workspace, _given(request.remote), guard), meter, is_push=False
+        )
+
+    def _transfer(
+        self, name: str, work: Callable[[], bytes | None], meter: Meter, *, is_push: bool
+    ) -> Iterator[api.TransferResponse]:
+        def report() -> api.TransferResponse:
+            size = meter.sent if is_push else meter.received
+            return api.TransferResponse(objects=meter.objects, size=size, requests=meter.requests)
+
+        with ThreadPoolExecutor(1, thread_name_prefix="transfer") as pool:
+            running = pool.submit(work)
+            running.add_done_callback(lambda _: self.core.pushes.watch())
+            while wait([running], _REPORT_SECONDS).not_done:
+                yield report()
+        head, last = running.result(), report()
+        workspace = self.core.workspace(name)
+        last.workspace.CopyFrom(describe(self.core, workspace))
+        if link := self.core.remotes.link(workspace):
+            last.head, last.kept_as = (head or link.head).hex(), "" if is_push else link.kept_as
+        if last.kept_as:
+            # The fork has the calls that were open, with their deadlines.
+            self.core.interruptions.watch()
+        yield last
+
+    @rule(reads="workspace")
+    def get_remote(self, request: api.GetRemoteRequest, caller: Caller) -> api.GetRemoteResponse:
+        core, workspace = self.core, self.core.workspace(request.workspace)
+        with core.db.read() as txn:
+            link, pointer = LINKS.get(txn, workspace.id), workspaces.pointer(txn, workspace)
+            marks = cargo.marks(txn, workspace, pointer)
+        if link is None:
+            return api.GetRemoteResponse()
+        access = core.remotes.keyring.recall(link.url)
+        remote = api.Remote(
+            url=link.url,
+            name=link.name,
+            owned=link.owned,
+            owner=link.owner,
+            auto=link.auto,
+            depth=link.depth,
+            encrypted=bool(access and access.key),
+            head=link.head.hex(),
+            behind=len(outgoing.commits_since(core.reader, [pointer.head], link.head)),
+            up_to_date=not links.has_news(link, pointer, marks),
+            synced=messages.timestamp(link.synced),
+            fetching=core.filling.is_fetching(link.url),
+            error=link.error or core.filling.errors.get(link.url, ""),
+        )
+        return api.GetRemoteResponse(remote=remote)
+
+    @rule(admin=True)
+    def forget_remote(self, request: api.ForgetRemoteRequest, caller: Caller) -> api.ForgetRemoteResponse:
+        core, workspace = self.core, self.core.workspace(request.workspace)
+        guard = conditions(request.guard, request)
+        with core.remotes.turn(workspace.name), core.db.write() as txn:
+            if (earlier := requests.earlier_result(txn, guard)) is not None:
+                return api.ForgetRemoteResponse(url=msgspec.msgpack.decode(earlier, type=str))
+            owner.check_head(workspace, workspaces.pointer(txn, workspace), guard)
+            link = LINKS.get(txn, workspace.id)
+            url = link.url if link else ""
+            txn.delete(Table.REMOTES, workspace.id)
+            events.append(txn, workspace, [Event(time.time_ns(), "forget-remote", detail=url)])
+            requests.record(txn, guard, url)
+            in_use = core.filling.is_fetching(url) or any(other.url == url for _, other in LINKS.scan(txn))
+        if url and not in_use:
+            core.remotes.keyring.forget(url)
+        return api.ForgetRemoteResponse(url=url)
+
+
+def _given(access: api.RemoteAccess) -> Given:
+    return Given(access.url, dict(access.options), access.key, access.name)
+
+
+def _check_wanted(caller: Caller) -> None:
+    if not caller.wait(0):
+        raise Unavailable("the transfer was stopped", "start it again: what has been moved is not moved twice")

@@ -1,0 +1,61 @@
+"""What the daemon remembers of each remote's URL. It is in files beside the store, so that no backup holds a key."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from blake3 import blake3
+
+from avfs_store.packs.frames import decoded
+from avfs_store.packs.keys import Key
+
+
+class Access(msgspec.Struct, frozen=True):
+    url: str
+    options: dict[str, str] = {}
+    key: Key | None = None
+
+
+class Keyring:
+    def __init__(self, store: Path) -> None:
+        self.folder = store / "remotes"
+
+    def host_id(self) -> bytes:
+        """Not in the store: a restored backup is another host, and must take its workspaces over."""
+        path = self.folder / "host"
+        if not path.exists():
+            write_privately(path, os.urandom(16), replace=False)
+        return path.read_bytes()
+
+    def recall(self, url: str) -> Access | None:
+        try:
+            return decoded(self._path(url).read_bytes(), Access, str(self._path(url)))
+        except FileNotFoundError:
+            return None
+
+    def remember(self, access: Access) -> None:
+        if self.recall(access.url) != access:
+            write_privately(self._path(access.url), msgspec.msgpack.encode(access))
+
+    def forget(self, url: str) -> None:
+        self._path(url).unlink(missing_ok=True)
+
+    def _path(self, url: str) -> Path:
+        return self.folder / f"{blake3(url.encode()).hexdigest(16)}.access"
+
+
+def write_privately(path: Path, data: bytes, *, replace: bool = True, sync: bool = True) -> None:
+    """Whole or not at all."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(8).hex()}")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        with suppress(FileExistsError):
+            (os.replace if replace else os.link)(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,75 @@
+"""Pushing by itself: soon after a workspace's history, snapshot names or calls have changed."""
+
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from avfs_daemon.remotes.hub import Given, Hub
+from avfs_daemon.remotes.pushing import Push, Settings
+from avfs_daemon.remotes.storage import Meter
+from avfs_store import workspaces
+from avfs_store.errors import Error
+from avfs_store.ids import WorkspaceId
+from avfs_store.packs import cargo, links
+from avfs_store.packs.links import LINKS
+from avfs_store.requests import Request
+from avfs_store.workspaces import Workspace
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_LONGEST_PAUSE = 60.0
+_AT_ONCE = 4
+
+
+class AutomaticPushes:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._watching = threading.Event()
+        self._pool = ThreadPoolExecutor(_AT_ONCE, thread_name_prefix="push")
+        self._not_before: dict[WorkspaceId, float] = {}
+        self._pauses: dict[WorkspaceId, float] = {}
+
+    def start(self) -> None:
+        self._watching.set()
+        threading.Thread(target=self._run, name="pushes", daemon=True).start()
+
+    def watch(self) -> None:
+        """Call after a link has changed. While no workspace pushes by itself, nothing polls."""
+        self._watching.set()
+
+    def _run(self) -> None:
+        while True:
+            self._watching.wait()
+            time.sleep(_POLL_SECONDS)
+            self._watching.clear()
+            try:
+                self._look()
+            except Error as error:
+                log.error("cannot look for workspaces to push: %s", error.message)
+                time.sleep(_LONGEST_PAUSE)
+                self._watching.set()
+
+    def _look(self) -> None:
+        with self._hub.db.read() as txn:
+            for key, link in LINKS.scan(txn):
+                if not (link.auto and link.owned):
+                    continue
+                self._watching.set()
+                workspace = workspaces.by_id(txn, WorkspaceId(key))
+                pointer = workspaces.pointer(txn, workspace)
+                is_due = self._not_before.get(workspace.id, 0) <= time.monotonic()
+                if is_due and links.has_news(link, pointer, cargo.marks(txn, workspace, pointer)):
+                    self._not_before[workspace.id] = float("inf")
+                    self._pool.submit(self._push, workspace)
+
+    def _push(self, workspace: Workspace) -> None:
+        pause = 2 * self._pauses.pop(workspace.id, _POLL_SECONDS)
+        try:
+            Push(self._hub, workspace, Meter(), lambda: None).run(Given(), Settings(), Request(), snapshot=False)
+        except Exception as error:
+            reason, unexpected = (error.message, None) if isinstance(error, Error) else (repr(error), error)
+            log.error("cannot push %s: %s", workspace.name, reason, exc_info=unexpected)
+            self._pauses[workspace.id] = min(pause, _LONGEST_PAUSE)
+        self._not_before[workspace.id] = time.monotonic() + self._pauses.get(workspace.id, 0)

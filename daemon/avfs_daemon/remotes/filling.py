@@ -1,0 +1,201 @@
+"""The rest of a lazy pull: fetching objects when a reader asks for them, and all the others in the background."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from avfs_daemon.remotes.access import write_privately
+from avfs_daemon.remotes.bucket import Bucket
+from avfs_daemon.remotes.hub import Hub
+from avfs_daemon.remotes.storage import Meter
+from avfs_store import fetching
+from avfs_store.errors import Damaged, Error
+from avfs_store.ids import ID_SIZE, Kind, ObjectId, Reference, short
+from avfs_store.objects import Marker, marker_in
+from avfs_store.packs import incoming
+from avfs_store.packs.incoming import Arrived, Receiver
+from avfs_store.packs.outgoing import Carried
+from avfs_store.tables import Table
+
+log = logging.getLogger(__name__)
+
+_HEAD_START_SECONDS = 0.5  # the first reads have the link and the interpreter to themselves
+_RETRY_SECONDS = 5.0
+_FRAMES_AT_ONCE = 16
+
+
+class Filling:
+    """A marker does not say which remote has its object. The few that a lazy pull is still owed by are asked."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._list = hub.keyring.folder / "lazy"
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._sources: dict[str, Bucket | None] = {}
+        self._busy = 0
+        self._changes = 0
+        self._started = False
+        self.errors: dict[str, str] = {}
+
+    def resume(self) -> None:
+        with suppress(FileNotFoundError):
+            self._sources = dict.fromkeys(self._list.read_text().splitlines())
+        if self._sources:
+            self._start()
+
+    def is_fetching(self, url: str) -> bool:
+        return url in self._sources
+
+    @contextmanager
+    def expecting(self, bucket: Bucket) -> Iterator[None]:
+        """Around a pull that leaves markers for this remote's objects."""
+        with self._marking():
+            with self._lock:
+                self._sources[bucket.url] = None
+                write_privately(self._list, "\n".join(self._sources).encode())
+                self._start()
+            yield
+
+    @contextmanager
+    def _marking(self) -> Iterator[None]:
+        """A search for markers that overlaps this proves nothing."""
+        with self._lock:
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy -= 1
+                self._changes += 1
+            self._wake.set()
+
+    def _start(self) -> None:
+        self._wake.set()
+        if self._started:
+            return
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with fetching.address(self._hub.db.path) as address:
+            with suppress(FileNotFoundError):
+                os.unlink(address)
+            listener.bind(address)
+        listener.listen(256)
+        self._started = True
+        threading.Thread(target=self._accept, args=(listener,), name="fetch", daemon=True).start()
+        threading.Thread(target=self._fill, name="fill", daemon=True).start()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError):
+                threading.Thread(target=self._answer, args=(listener.accept()[0],), name="fetch", daemon=True).start()
+
+    def _answer(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError):
+            object_id = ObjectId(connection.recv(ID_SIZE))
+            try:
+                with self._marking():
+                    self._fetch(self._unfetched([object_id]))
+                connection.send(fetching.DONE)
+            except Error as error:
+                status = fetching.DAMAGED if isinstance(error, Damaged) else fetching.FAILED
+                connection.send(status + error.message.encode(errors="replace")[:2000])
+
+    def _fill(self) -> None:
+        while True:
+            self._wake.wait()
+            time.sleep(_HEAD_START_SECONDS)
+            self._wake.clear()
+            try:
+                while self._fill_some():
+                    pass
+            except Error as error:
+                log.warning("cannot fetch the rest of a lazy pull: %s", error.message)
+                time.sleep(_RETRY_SECONDS)
+                self._wake.set()
+
+    def _fill_some(self) -> bool:
+        changes = self._changes
+        wanted = [
+            (Kind(location[0]), ObjectId(key))
+            for key, location in self._hub.db.rows(Table.OBJECTS)
+            if marker_in(location) == Marker.UNFETCHED
+        ]
+        if wanted:
+            # Folders first: they make browsing quick, and then each frame of chunks is needed only once.
+            self._fetch([reference for reference in wanted if reference[0] != Kind.CHUNK] or wanted)
+            return True
+        with self._lock:
+            if not self._busy and changes == self._changes:
+                self._sources.clear()
+                self.errors.clear()
+                self._list.unlink(missing_ok=True)
+        return False
+
+    def _unfetched(self, object_ids: list[ObjectId]) -> list[Reference]:
+        with self._hub.db.read() as txn:
+            found = txn.cursor(Table.OBJECTS).getmulti(object_ids)
+        return [(Kind(location[0]), key) for key, location in found if marker_in(location) == Marker.UNFETCHED]
+
+    def _fetch(self, wanted: list[Reference]) -> None:
+        failure: Error | None = None
+        for refresh, url in [(refresh, url) for refresh in (False, True) for url in list(self._sources)]:
+            if not wanted or (refresh and failure):
+                break
+            try:
+                bucket = self._sources.get(url) or self._hub.open(url, Meter())
+                self._remember(url, bucket)
+                self._fetch_from(bucket, wanted, refresh=refresh)
+                self.errors.pop(url, None)
+            except Error as error:
+                # The next attempt reads its keys again, which may have been renewed.
+                self._remember(url, None)
+                self.errors[url], failure = error.message, error
+            wanted = self._unfetched([object_id for _, object_id in wanted])
+        if wanted:
+            failure = failure or Damaged(f"no remote has {wanted[0][0].name.lower()} {short(wanted[0][1])}")
+            for url in list(self._sources) if not self.errors else []:
+                self.errors[url] = failure.message
+            raise failure
+
+    def _remember(self, url: str, bucket: Bucket | None) -> None:
+        with self._lock:
+            if url in self._sources:
+                self._sources[url] = bucket
+
+    def _fetch_from(self, bucket: Bucket, wanted: list[Reference], *, refresh: bool) -> None:
+        catalog = self._hub.catalog(bucket)
+        if refresh:
+            catalog.refresh(bucket)
+        with Receiver(self._hub.reader) as receiver:
+            purged = [(kind, key) for kind, key in wanted if key in catalog.purged and key not in catalog.places]
+            receiver.mark([reference for reference in purged if reference[0] == Kind.CHUNK], Marker.PURGED)
+        batch: list[Carried] = []
+        for count, frame in enumerate(catalog.frames(bucket, [key for _, key in wanted if key in catalog.places]), 1):
+            batch += frame
+            if count % _FRAMES_AT_ONCE == 0:
+                self._store(batch)
+                batch = []
+        self._store(batch)
+
+    def _store(self, carried: list[Carried]) -> None:
+        """All of these that are awaited, and what those refer to: as objects if they are here, or else as markers."""
+        values = {object_id: value for object_id, value in carried if value and len(object_id) == ID_SIZE}
+        taken: dict[ObjectId, Arrived] = {}
+        ahead = self._unfetched(list(values)) if values else []
+        for kind, object_id in ahead:
+            if object_id in values and object_id not in taken:
+                taken[object_id] = incoming.verified(kind, object_id, values[object_id])
+                ahead += taken[object_id].references()
+        if not taken:
+            return
+        with Receiver(self._hub.reader) as receiver:
+            # With a marker for each, the order in which they are stored does not matter.
+            receiver.mark(ahead, Marker.UNFETCHED)
+            for arrived in taken.values():
+                receiver.take(arrived, fit=False)
+            with receiver.commit():
+                pass

@@ -1,0 +1,91 @@
+"""What pushes, pulls and lazy reads share: this host's identity, its keys, its catalogs, and taking turns."""
+
+import threading
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from avfs_daemon.lifecycle import Lifecycle
+from avfs_daemon.remotes.access import Access, Keyring
+from avfs_daemon.remotes.bucket import Bucket
+from avfs_daemon.remotes.catalog import Catalog
+from avfs_daemon.remotes.storage import Meter, normal_url
+from avfs_daemon.supervisor import Supervisor
+from avfs_store import names
+from avfs_store.errors import FailedPrecondition, InvalidArgument
+from avfs_store.objects import Reader
+from avfs_store.packs.links import LINKS, Link
+from avfs_store.workspaces import Workspace
+
+
+class Given(NamedTuple):
+    """What a caller said about the remote."""
+
+    url: str = ""
+    options: Mapping[str, str] = {}
+    secret: bytes = b""
+    name: str = ""
+
+
+class Hub:
+    def __init__(self, reader: Reader, supervisor: Supervisor, lifecycle: Lifecycle) -> None:
+        self.reader = reader
+        self.db = reader.db
+        self.supervisor = supervisor
+        self.lifecycle = lifecycle
+        self.keyring = Keyring(reader.db.path)
+        self._catalogs: dict[bytes, Catalog] = {}
+        self._loading = threading.Lock()
+        self._turns: dict[str, threading.Lock] = {}
+
+    def turn(self, name: str) -> threading.Lock:
+        """Held for a whole push or pull, and by whoever changes the link. It keeps no other request waiting."""
+        return self._turns.setdefault(name, threading.Lock())
+
+    def link(self, workspace: Workspace) -> Link | None:
+        with self.db.read() as txn:
+            return LINKS.get(txn, workspace.id)
+
+    def owner_id(self, workspace: Workspace) -> bytes:
+        return blake3(self.keyring.host_id() + workspace.id).digest(16)
+
+    def catalog(self, bucket: Bucket) -> Catalog:
+        # The URL counts too: a copy of a remote has its id, and then goes its own way.
+        key = blake3(bucket.id + bucket.url.encode()).digest(16)
+        with self._loading:
+            if key not in self._catalogs:
+                self._catalogs[key] = Catalog(self.keyring.folder / key.hex())
+            return self._catalogs[key]
+
+    def open(self, url: str, meter: Meter) -> Bucket:
+        access = self.keyring.recall(url)
+        if access is None:
+            raise FailedPrecondition(f"this host has no record of how to reach {url}", "give the URL again")
+        return Bucket(access, meter)
+
+    def connect(
+        self, name: str, link: Link | None, given: Given, meter: Meter, *, create: bool = False
+    ) -> tuple[Bucket, Link]:
+        """The remote that a request means, and the workspace's link to it, which is blank if that is new."""
+        if given.name:
+            names.check_workspace_name(given.name)
+        if given.url:
+            url = normal_url(given.url)
+            known = self.keyring.recall(url) or Access(url)
+            options = {key: value for key, value in {**known.options, **given.options}.items() if value}
+            bucket = Bucket(Access(url, options, known.key), meter, secret=given.secret, create=create)
+            self.keyring.remember(bucket.access)
+        elif given != Given():
+            raise InvalidArgument("options, a key or a name need the remote's URL beside them")
+        elif link is None:
+            raise FailedPrecondition(f"{name} has no remote", "give a URL, such as s3://BUCKET/FOLDER")
+        else:
+            bucket = self.open(link.url, meter)
+            if bucket.id != link.bucket:
+                raise FailedPrecondition(f"{link.url} is not the remote that it was", "give its URL to start afresh")
+        same_place = link is not None and link.url == bucket.url
+        remote_name = given.name or (link.name if link and same_place else name)
+        if link and same_place and (link.bucket, link.name) == (bucket.id, remote_name):
+            return bucket, link
+        return bucket, Link(bucket.url, remote_name, bucket.id, auto=bool(link and link.auto))

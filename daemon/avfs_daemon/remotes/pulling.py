@@ -1,0 +1,189 @@
+"""A pull: the objects, then for a takeover the next pointer, and only then the workspace here."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_daemon.lifecycle import Placement, new_workspace
+from avfs_daemon.remotes.bucket import Bucket, RemotePointer, in_parallel
+from avfs_daemon.remotes.download import Download
+from avfs_daemon.remotes.filling import Filling
+from avfs_daemon.remotes.hub import Given, Hub
+from avfs_daemon.remotes.storage import Meter
+from avfs_daemon.workspace import owner
+from avfs_daemon.workspace.operations.pulls import Adopt
+from avfs_store import commits, events, requests, workspaces
+from avfs_store.database import Txn
+from avfs_store.errors import AlreadyExists, Conflict, Damaged, InvalidArgument, NotFound
+from avfs_store.events import Event
+from avfs_store.packs import cargo, manifest, updates
+from avfs_store.packs.frames import Frame
+from avfs_store.packs.incoming import Receiver
+from avfs_store.packs.links import LINKS, Link
+from avfs_store.packs.updates import Delivery, Update
+from avfs_store.requests import Request
+from avfs_store.tables import Table
+from avfs_store.workspaces import Pointer, Workspace
+
+_ATTEMPTS = 20
+
+
+class Manner(NamedTuple):
+    take_over: bool
+    lazy: bool
+    placement: Placement
+
+
+class Pull:
+    def __init__(self, hub: Hub, filling: Filling, manner: Manner, meter: Meter, pulse: Callable[[], None]) -> None:
+        self._hub = hub
+        self._filling = filling
+        self._manner = manner
+        self._meter = meter
+        self._pulse = pulse
+
+    def run(self, name: str, given: Given, request: Request) -> None:
+        hub = self._hub
+        blank = new_workspace(name)
+        with hub.turn(name):
+            with hub.db.read() as txn:
+                if requests.earlier_result(txn, request) is not None:
+                    return
+                existing = workspaces.named(txn, name) if txn.get(Table.WORKSPACE_NAMES, name.encode()) else None
+                if existing:
+                    owner.check_head(existing, workspaces.pointer(txn, existing), request)
+            if existing is None:
+                if request.if_head:
+                    raise InvalidArgument("a new workspace has no head to make its creation conditional on")
+                hub.lifecycle.check_new(name, self._manner.placement)
+            bucket, link = hub.connect(name, existing and hub.link(existing), given, self._meter)
+            if existing and not link.number:
+                raise AlreadyExists(
+                    f"workspace '{name}' exists here, and is not the one at {link.url}",
+                    f"pull under another name: avfs pull NEW URL --remote-name {link.name}",
+                )
+            expecting = self._filling.expecting(bucket) if self._manner.lazy else nullcontext()
+            with expecting, Receiver(hub.reader) as receiver:
+                self._pull(receiver, bucket, link, existing, blank, request)
+
+    def _pull(
+        self,
+        receiver: Receiver,
+        bucket: Bucket,
+        link: Link,
+        existing: Workspace | None,
+        blank: Workspace,
+        request: Request,
+    ) -> None:
+        hub, catalog = self._hub, self._hub.catalog(bucket)
+        pointers: list[RemotePointer] = []
+        deliveries: list[Delivery] = []
+        workspace, seen = existing or blank, link.number
+        for _ in range(_ATTEMPTS):
+            found = self._pointers(bucket, link, seen)
+            newest = found[-1]
+            new = [pointer for pointer in found if pointer.number > seen]
+            if not existing and not pointers:
+                workspace = manifest.settle(hub.db, newest.manifest, blank)
+            pointers += new
+            seen = newest.number
+            catalog.learn(bucket, [pack for pointer in new for pack in pointer.packs])
+            if new:
+                download = Download(receiver, bucket, catalog, self._pulse)
+                download.run([pointer.manifest for pointer in new], lazy=self._manner.lazy)
+                deliveries += self._deliveries(bucket, new, is_repeat=False)
+                receiver.flush()
+            mine = newest.owner == hub.owner_id(workspace)
+            if mine or not self._manner.take_over:
+                break
+            if taken := self._take_over(bucket, workspace, newest):
+                newest, mine = taken, True
+                break
+        else:
+            raise Conflict(
+                f"the owner of {link.name} pushed again each time before it could be taken over", "try again"
+            )
+        moved = replace(link, number=newest.number, synced=time.time_ns(), owned=mine, owner=newest.host)
+        update = Update(newest.manifest, replace(moved, error="", kept_as=""), deliveries)
+        if existing is None:
+            self._create(receiver, replace(workspace, known_paths=_absolute(newest.known_paths)), update, request)
+        elif any(not pointer.takeover for pointer in pointers):
+            self._update(bucket, existing, link, update, request)
+        else:
+            # Nothing came, so whatever has been done here since is simply ahead.
+            with hub.db.write() as txn:
+                workspaces.by_id(txn, existing.id)
+                LINKS.put(txn, existing.id, update.link)
+                _log(txn, existing, update)
+                requests.record(txn, request, None)
+
+    def _pointers(self, bucket: Bucket, link: Link, start: int) -> list[RemotePointer]:
+        """From number `start` on, or all."""
+        numbers = bucket.pointer_numbers(link.name, start)
+        if not numbers and not start:
+            raise NotFound(f"{link.url} has no workspace '{link.name}'", "--remote-name gives its name there")
+        first = start or 1
+        if not numbers or numbers != list(range(first, first + len(numbers))):
+            raise Damaged(f"{link.url} has lost some pushes of {link.name}")
+        return list(in_parallel(lambda number: bucket.pointer(link.name, number), numbers, 16))
+
+    def _deliveries(self, bucket: Bucket, pointers: list[RemotePointer], *, is_repeat: bool) -> list[Delivery]:
+        def fetch(pointer: RemotePointer) -> Delivery:
+            packs = dict.fromkeys(place.pack for place in pointer.rows)
+            runs = [[place for place in pointer.rows if place.pack == pack] for pack in packs]
+            return Delivery(
+                pointer.manifest, [rows for run in runs for rows in bucket.read(run, Frame.ROWS)], is_repeat
+            )
+
+        return list(in_parallel(fetch, pointers, 16))
+
+    def _take_over(self, bucket: Bucket, workspace: Workspace, newest: RemotePointer) -> RemotePointer | None:
+        bucket.probe()
+        mine = RemotePointer(
+            newest.name,
+            newest.number + 1,
+            self._hub.owner_id(workspace),
+            socket.gethostname(),
+            os.urandom(16),
+            replace(newest.manifest, pruned=()),
+            takeover=True,
+            known_paths=newest.known_paths,
+        )
+        return mine if bucket.claim(mine) else None
+
+    def _create(self, receiver: Receiver, workspace: Workspace, update: Update, request: Request) -> None:
+        given = update.manifest
+        state = commits.load(receiver, given.head).state
+
+        def store(txn: Txn) -> None:
+            updates.store(txn, workspace, state, update)
+            _log(txn, workspace, update)
+
+        receiver.at_commit = store
+        start = Pointer(given.head, state, given.names, given.calls)
+        self._hub.lifecycle.add([workspace], receiver, start, self._manner.placement, request)
+
+    def _update(self, bucket: Bucket, workspace: Workspace, link: Link, update: Update, request: Request) -> None:
+        hub = self._hub
+        # No call may begin between the look at the rows and their replacement.
+        with hub.supervisor.holding(workspace):
+            with hub.db.read() as txn:
+                marks = cargo.marks(txn, workspace, workspaces.pointer(txn, workspace))
+            if cargo.has_work(link.marks, marks):
+                earlier = self._deliveries(bucket, self._pointers(bucket, link, 0)[: link.number], is_repeat=True)
+                update = replace(update, deliveries=earlier + update.deliveries, from_scratch=True)
+            hub.supervisor.perform(workspace, Adopt(msgspec.msgpack.encode(update)), request)
+
+
+def _absolute(known: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    return tuple(path for path in known if os.path.isabs(path) and os.path.normpath(path) == path and b"\0" not in path)
+
+
+def _log(txn: Txn, workspace: Workspace, update: Update) -> None:
+    events.append(txn, workspace, [Event(time.time_ns(), "pull", commit=update.manifest.head, detail=update.link.url)])

@@ -1,0 +1,229 @@
+"""A push: packs of chunks, then packs of what refers to them, then the next pointer."""
+
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, groupby
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_daemon.remotes import vetting
+from avfs_daemon.remotes.bucket import Bucket, Place, RemotePointer, in_parallel
+from avfs_daemon.remotes.catalog import Catalog, Index
+from avfs_daemon.remotes.hub import Given, Hub
+from avfs_daemon.remotes.storage import Meter
+from avfs_daemon.workspace.operations.snapshots import Snapshot
+from avfs_store import commits, events, requests, workspaces
+from avfs_store.errors import Conflict, Error, quoted
+from avfs_store.events import Event
+from avfs_store.ids import NOTHING, ObjectId
+from avfs_store.packs import cargo, links, manifest, outgoing
+from avfs_store.packs.frames import Frame
+from avfs_store.packs.links import LINKS, Link
+from avfs_store.packs.outgoing import Carried, Elsewhere, Plan
+from avfs_store.requests import Request
+from avfs_store.tables import Table
+from avfs_store.workspaces import Workspace
+
+_PACK_BYTES = 8 << 20
+_FEW_CHUNKS = 32  # sending these again costs less than learning what else the remote has
+
+
+class Settings(NamedTuple):
+    """None leaves one as it is."""
+
+    auto: bool | None = None
+    depth: int | None = None
+
+
+class _Draft:
+    """A pack that is being filled."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self.pack = bucket.new_pack()
+        self.parts = [self.pack.header.encode()]
+        self.index = Index([], [])
+        self.rows: list[tuple[int, int]] = []
+        self.objects = 0
+        self.only_chunks = True
+
+    def add(self, content: list[Carried] | bytes) -> None:
+        offset = self.pack.size
+        if isinstance(content, bytes):
+            self.parts.append(self.pack.add(Frame.ROWS, content))
+            self.rows.append((offset, self.pack.size - offset))
+            return
+        self.parts.append(self.pack.add(Frame.OBJECTS, msgspec.msgpack.encode(content)))
+        self.index.frames.append((offset, self.pack.size - offset, b"".join(key for key, value in content if value)))
+        self.index.purged.extend(key for key, value in content if not value)
+        self.objects += len(content)
+
+    def finish(self) -> tuple[str, bytes]:
+        offset = self.pack.size
+        index = self.pack.add(Frame.INDEX, msgspec.msgpack.encode(self.index))
+        data = b"".join([*self.parts, index, self.pack.add(Frame.END)])
+        return f"{self.pack.header.id.hex()}-{offset}-{len(index)}", data
+
+
+class Push:
+    def __init__(self, hub: Hub, workspace: Workspace, meter: Meter, pulse: Callable[[], None]) -> None:
+        """`pulse` is called now and then, and ends the push by raising."""
+        self._hub = hub
+        self._workspace = workspace
+        self._meter = meter
+        self._pulse = pulse
+
+    def run(self, given: Given, settings: Settings, request: Request, *, snapshot: bool = True) -> ObjectId:
+        """Gives the head that the remote has afterwards."""
+        hub, workspace = self._hub, self._workspace
+        with hub.turn(workspace.name):
+            with hub.db.read() as txn:
+                if (earlier := requests.earlier_result(txn, request)) is not None:
+                    return msgspec.msgpack.decode(earlier, type=ObjectId)
+            before = hub.link(workspace)
+            if before and settings.auto is False:
+                # Also when the remote is out of reach, which is a likely reason.
+                self._save(before := replace(before, auto=False))
+            try:
+                bucket, link = hub.connect(workspace.name, before, given, self._meter, create=True)
+                if snapshot:
+                    operation = Snapshot("Before pushing", cause="before-push")
+                    hub.supervisor.perform(workspace, operation, Request(if_head=request.if_head))
+                return self._push(bucket, link, settings, request)
+            except Error as error:
+                if (now := hub.link(workspace)) and (not given.url or given.url == now.url) and not request.if_head:
+                    with suppress(Error):
+                        self._save(replace(now, error=error.message))
+                raise
+
+    def _push(self, bucket: Bucket, link: Link, settings: Settings, request: Request) -> ObjectId:
+        hub, workspace = self._hub, self._workspace
+        with hub.db.read() as txn:
+            pointer = workspaces.pointer(txn, workspace)
+            marks = cargo.marks(txn, workspace, pointer)
+        newest = bucket.newest(link.name, link.number)
+        if newest is None or newest.number != link.number:
+            bucket.probe()
+        if newest and not self._may_follow(newest, link, pointer.head):
+            raise self._refusal(link, newest)
+        # A pointer of ours that the link does not know of is from a push that was killed at its very end.
+        since = {} if newest is None else link.marks if newest.number == link.number else newest.marks
+        depth = link.depth if settings.depth is None else settings.depth
+        number = newest.number if newest else 0
+        if not newest or number != link.number or depth != link.depth or self._differs(link, pointer, marks):
+            catalog = hub.catalog(bucket)
+            base = newest.manifest.head if newest and depth == link.depth else NOTHING
+            rows = cargo.load(hub.db, workspace, since, marks)
+            packs, places, pruned = self._send(bucket, catalog, pointer, depth, base, rows)
+            number += 1
+            mine = RemotePointer(
+                link.name,
+                number,
+                hub.owner_id(workspace),
+                socket.gethostname(),
+                os.urandom(16),
+                manifest.describe(workspace, pointer, pruned),
+                packs=tuple(packs),
+                rows=tuple(places),
+                marks=marks,
+                known_paths=workspace.known_paths,
+            )
+            if not bucket.claim(mine):
+                raise self._refusal(link, bucket.pointer(link.name, number))
+            since = marks
+        now = time.time_ns()
+        auto = link.auto if settings.auto is None else settings.auto
+        link = replace(link, number=number, head=pointer.head, names=pointer.names, marks=since, synced=now)
+        with hub.db.write() as txn:
+            workspaces.by_id(txn, workspace.id)
+            owned = replace(link, owned=True, owner=socket.gethostname(), auto=auto, depth=depth, error="")
+            LINKS.put(txn, workspace.id, owned)
+            events.append(txn, workspace, [Event(now, "push", commit=pointer.head, detail=link.url)])
+            requests.record(txn, request, pointer.head)
+        return pointer.head
+
+    def _differs(self, link: Link, pointer: workspaces.Pointer, marks: cargo.Marks) -> bool:
+        unsent = events.read(self._hub.db, self._workspace.id, int.from_bytes(link.marks.get("events", b""), "big"))
+        return links.has_news(link, pointer, marks) or any(logged.event.kind != "push" for logged in unsent)
+
+    def _may_follow(self, newest: RemotePointer, link: Link, head: ObjectId) -> bool:
+        if newest.owner != self._hub.owner_id(self._workspace) or (newest.takeover and newest.number != link.number):
+            return False
+        # A copy of this host has its id too, and must not write over what the original has pushed since.
+        with self._hub.db.read() as txn:
+            known = txn.get(Table.OBJECTS, newest.manifest.head) is not None
+        return known and commits.is_ancestor(self._hub.reader, newest.manifest.head, head)
+
+    def _refusal(self, link: Link, theirs: RemotePointer) -> Conflict:
+        hub, workspace = self._hub, self._workspace
+        refused = f"{link.name} at {link.url} is owned by host {quoted(theirs.host)}"
+        if not link.number:
+            return Conflict(refused, "push under another name with --remote-name, or to another folder")
+        with hub.db.write() as txn:
+            pointer = workspaces.pointer(txn, workspace)
+            if link.owned and links.has_news(link, pointer, cargo.marks(txn, workspace, pointer)):
+                pointer = replace(pointer, state=commits.load(hub.reader, pointer.head).state)
+                fork = links.keep_as_fork(txn, workspaces.by_id(txn, workspace.id), pointer)
+                refused += f"; the work done here is kept as the fork {fork}"
+            LINKS.put(txn, workspace.id, replace(link, owned=False, owner=theirs.host))
+        return Conflict(refused, f"'avfs pull {workspace.name}' follows it, and with --take-over moves it here")
+
+    def _save(self, link: Link) -> None:
+        with self._hub.db.write() as txn:
+            workspaces.by_id(txn, self._workspace.id)
+            LINKS.put(txn, self._workspace.id, link)
+
+    def _send(
+        self,
+        bucket: Bucket,
+        catalog: Catalog,
+        pointer: workspaces.Pointer,
+        depth: int,
+        base: ObjectId,
+        rows: Iterator[bytes],
+    ) -> tuple[list[str], list[Place], list[ObjectId]]:
+        reader = self._hub.reader
+        vet = vetting.vet_for(reader, self._workspace)
+        if refreshed := not base:
+            catalog.refresh(bucket)
+        while True:
+            elsewhere = Elsewhere(catalog.places, base, complete=not outgoing.has_bytes(reader, list(catalog.purged)))
+            with outgoing.planned(reader, pointer, depth, elsewhere, vet) as plan:
+                if refreshed or len(plan.chunks) <= _FEW_CHUNKS:
+                    return (*self._upload(bucket, catalog, plan, rows), plan.pruned)
+            catalog.refresh(bucket)
+            refreshed = True
+
+    def _upload(
+        self, bucket: Bucket, catalog: Catalog, plan: Plan, rows: Iterator[bytes]
+    ) -> tuple[list[str], list[Place]]:
+        def put(draft: _Draft) -> tuple[str, list[Place]]:
+            name, data = draft.finish()
+            bucket.put_pack(name, data)
+            catalog.add(name, draft.index)
+            self._meter.add(objects=draft.objects)
+            return name, [Place(name, *span) for span in draft.rows]
+
+        done: list[tuple[str, list[Place]]] = []
+        # Whatever a kill leaves must be complete, so only packs that refer to nothing go side by side.
+        for only_chunks, drafts in groupby(self._drafts(bucket, plan, rows), key=lambda draft: draft.only_chunks):
+            done += in_parallel(put, drafts, 6 if only_chunks else 1)
+        return [name for name, _ in done], [place for _, places in done for place in places]
+
+    def _drafts(self, bucket: Bucket, plan: Plan, rows: Iterator[bytes]) -> Iterator[_Draft]:
+        draft = _Draft(bucket)
+        contents: Iterator[tuple[bool, list[Carried] | bytes]]
+        contents = chain(outgoing.frames(self._hub.reader, plan), ((False, payload) for payload in rows))
+        for is_chunks, content in contents:
+            self._pulse()
+            draft.add(content)
+            draft.only_chunks &= is_chunks
+            if draft.pack.size >= _PACK_BYTES:
+                yield draft
+                draft = _Draft(bucket)
+        if len(draft.parts) > 1:
+            yield draft

@@ -1,0 +1,125 @@
+"""A bundle: one pack with a manifest, every object that it needs, and the workspace's rows."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+import msgspec
+
+from avfs_store import calls, check, commits, workspaces
+from avfs_store.commits import Commit
+from avfs_store.database import Txn
+from avfs_store.errors import Damaged
+from avfs_store.ids import Kind, ObjectId, Reference, short
+from avfs_store.names import NAMES
+from avfs_store.objects import Marker, Reader
+from avfs_store.packs import cargo, incoming, keys, manifest, outgoing
+from avfs_store.packs.frames import HEADER_BYTES, Frame, Header, Pack, decoded
+from avfs_store.packs.incoming import Receiver
+from avfs_store.packs.manifest import Manifest
+from avfs_store.packs.outgoing import Carried, Elsewhere, Vet
+from avfs_store.workspaces import Pointer, Workspace
+from avfs_store.writer import Writer
+
+_WHAT = "the bundle"
+
+
+def write(
+    writer: Writer, workspace: Workspace, head: ObjectId | None, secret: bytes, depth: int, vet: Vet
+) -> Iterator[bytes]:
+    """`writer` holds the snapshot names of an older head meanwhile."""
+    key = keys.derive(secret, os.urandom(keys.SALT_BYTES)) if secret else None
+    pack = Pack(Header.new(key), key)
+    with writer.db.read() as txn:
+        pointer = workspaces.pointer(txn, workspace)
+        marks = cargo.marks(txn, workspace, pointer)
+    past = None
+    if head is not None and head != pointer.head:
+        pointer, past = _wound_back(writer, workspace, pointer, head)
+        with writer.db.read() as txn:
+            marks = cargo.marks(txn, workspace, pointer)
+    with outgoing.planned(writer, pointer, depth, Elsewhere(), vet) as plan:
+        yield pack.header.encode()
+        yield pack.add(Frame.MANIFEST, msgspec.msgpack.encode(manifest.describe(workspace, pointer, plan.pruned)))
+        for _, objects in outgoing.frames(writer, plan):
+            yield pack.add(Frame.OBJECTS, msgspec.msgpack.encode(objects))
+    for rows in cargo.load(writer.db, workspace, {}, marks, past):
+        yield pack.add(Frame.ROWS, rows)
+    yield pack.add(Frame.END)
+
+
+def _wound_back(writer: Writer, workspace: Workspace, pointer: Pointer, head: ObjectId) -> tuple[Pointer, cargo.Past]:
+    state, time = commits.state_of(writer, head), commits.load(writer, head).time
+    history = frozenset(commit_id for commit_id, _ in commits.ancestors(writer, head))
+    later = {item.name: None for item in NAMES.items(writer, pointer.names) if item.commit not in history}
+    names, _ = NAMES.update(writer, pointer.names, later)
+    writer.flush()
+    begun = (call for call in calls.timeline(writer.db, workspace.id, reverse=True) if call.before in history)
+    last = next((call.number for call in begun if call.started <= time), 0)
+    return Pointer(head, state, names, last), cargo.Past(time, history)
+
+
+class Bundle:
+    """A bundle in a file. Making one reads it through, so that a cut or damaged one stores nothing at all."""
+
+    def __init__(self, file: IO[bytes], secret: bytes) -> None:
+        self._file = file
+        file.seek(0)
+        header = Header.parse(file.read(HEADER_BYTES), _WHAT)
+        self._pack = Pack(header, header.unlock(secret, _WHAT), _WHAT)
+        manifests = list(self._payloads(Frame.MANIFEST))
+        if len(manifests) != 1:
+            raise Damaged("this is a part of a remote, and not a bundle", "'avfs pull' reads a remote")
+        self.manifest = decoded(manifests[0], Manifest, "the bundle's manifest")
+        self._came: dict[ObjectId, Kind] = {}
+
+    def _payloads(self, wanted: Frame) -> Iterator[bytes]:
+        self._file.seek(HEADER_BYTES)
+        return (payload for kind, payload in self._pack.frames(self._file.read) if kind == wanted)
+
+    def receive(self, receiver: Receiver, workspace: Workspace) -> Pointer:
+        """Put its objects, and have its rows go in with the receiver's commit."""
+        given, pruned = self.manifest, set(self.manifest.pruned)
+        for payload in self._payloads(Frame.OBJECTS):
+            objects = decoded(payload, list[Carried], "a frame of the bundle")
+            if any(len(object_id) != 32 or (value and value[0] not in set(Kind)) for object_id, value in objects):
+                raise Damaged("the bundle has an object of no known kind")
+            purged = [(Kind.CHUNK, object_id) for object_id, value in objects if not value]
+            receiver.mark(purged, Marker.PURGED)
+            self._came |= {object_id: kind for kind, object_id in purged}
+            for object_id, value in objects:
+                if value:
+                    self._take(receiver, incoming.verified(Kind(value[0]), object_id, value), object_id in pruned)
+        self._require([(Kind.COMMIT, given.head), *([(Kind.NAMES, given.names)] if given.names else [])])
+        if not pruned.isdisjoint([given.head, *(item.commit for item in NAMES.items(receiver, given.names))]):
+            raise Damaged("the bundle lacks the files of its head or of a named snapshot")
+        state = commits.load(receiver, given.head).state
+        _check_links(receiver, state)
+        receiver.at_commit = lambda txn: self._unload(txn, workspace)
+        return Pointer(given.head, state, given.names, given.calls)
+
+    def _take(self, receiver: Receiver, arrived: incoming.Arrived, pruned: bool) -> None:
+        self._require(arrived.references())
+        if isinstance(arrived.record, Commit):
+            if pruned:
+                receiver.stateless.add(arrived.id)
+            else:
+                self._require(arrived.record.state.references())
+                receiver.check_state(arrived)
+        receiver.take(arrived)
+        self._came[arrived.id] = arrived.kind
+
+    def _require(self, references: list[Reference]) -> None:
+        """What this store happens to have does not count, so that a bundle is good everywhere or nowhere."""
+        for kind, object_id in references:
+            if self._came.get(object_id) != kind:
+                raise Damaged(f"the bundle lacks {kind.name.lower()} {short(object_id)}")
+
+    def _unload(self, txn: Txn, workspace: Workspace) -> None:
+        arrival = cargo.Arrival(workspace, self.manifest, lambda commit_id: self._came.get(commit_id) == Kind.COMMIT)
+        cargo.unload(txn, arrival, self._payloads(Frame.ROWS))
+
+
+def _check_links(reader: Reader, state: commits.State) -> None:
+    for _, problem in check.inconsistencies(reader, state.root):
+        raise Damaged(f"the bundle is malformed: {problem}")

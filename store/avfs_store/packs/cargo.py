@@ -1,0 +1,185 @@
+"""What travels with a workspace besides its objects. To make a table travel, add a `Cargo` for it to CARGOES."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, takewhile
+from typing import ClassVar, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store import calls, codec, events
+from avfs_store.calls import Call, Status
+from avfs_store.database import Database, Txn
+from avfs_store.errors import Damaged, FailedPrecondition, InvalidArgument, quoted
+from avfs_store.events import Event
+from avfs_store.ids import NOTHING, ObjectId
+from avfs_store.packs.frames import decoded
+from avfs_store.packs.manifest import Manifest
+from avfs_store.tables import Table, key_number, number_key
+from avfs_store.workspaces import Pointer, Workspace
+
+_FRAME_BYTES = 1 << 20
+_LIMIT = 1 << 63
+
+Marks = dict[str, bytes]
+"""For each cargo, how far its rows went at some moment. They mean something only in the store that made them."""
+
+
+class Past(NamedTuple):
+    """An old commit that is exported as if it were the head."""
+
+    time: int
+    commits: frozenset[ObjectId]
+
+
+class Arrival(NamedTuple):
+    workspace: Workspace
+    manifest: Manifest  # the one that the rows came with
+    has_commit: Callable[[ObjectId], bool]
+
+
+class Cargo:
+    name: ClassVar[str]
+    """In packs. It can never change."""
+    tables: ClassVar[tuple[Table, ...]] = ()
+    """Those whose keys start with the workspace's id. Work that a takeover displaces takes its rows to a fork."""
+    is_work: ClassVar[bool] = True
+    """Whether a new row puts the remote behind, and so starts an automatic push."""
+
+    def mark(self, txn: Txn, workspace: Workspace, pointer: Pointer) -> bytes:
+        """Quick, and different whenever there is something more to send."""
+        raise NotImplementedError
+
+    def rows(
+        self, db: Database, workspace: Workspace, since: bytes, until: bytes, past: Past | None
+    ) -> Iterator[bytes]:
+        """What changed between two marks. `since` is empty for everything."""
+        raise NotImplementedError
+
+    def unload(self, txn: Txn, arrival: Arrival, rows: list[bytes]) -> None:
+        """Store rows, which are untrusted. A later one may replace an earlier."""
+        raise NotImplementedError
+
+
+class _Calls(Cargo):
+    name = "calls"
+    tables = (Table.CALLS, Table.PENDING_CALLS, Table.EXTERNAL_IDS)
+
+    def mark(self, txn: Txn, workspace: Workspace, pointer: Pointer) -> bytes:
+        pending = [key[-8:] for key, _ in txn.scan(Table.PENDING_CALLS, workspace.id)]
+        return b"".join([number_key(pointer.calls), *pending])
+
+    def rows(
+        self, db: Database, workspace: Workspace, since: bytes, until: bytes, past: Past | None
+    ) -> Iterator[bytes]:
+        (sent, *were_open), (last, *are_open) = _numbers(since), _numbers(until)
+        with db.read() as txn:
+            again = [call for number in were_open if (call := calls.get(txn, workspace.id, number))]
+        new = takewhile(lambda call: call.number <= last, calls.timeline(db, workspace.id, beyond=sent))
+        for call in chain(again, new):
+            if call.number in are_open or (past and call.after not in past.commits):
+                # It ended after the head that travels.
+                call = replace(call, status=Status.PENDING, after=NOTHING, ended=0, output="", error="")
+            yield msgspec.msgpack.encode(call)
+
+    def unload(self, txn: Txn, arrival: Arrival, rows: list[bytes]) -> None:
+        for row in rows:
+            call = decoded(row, Call, "a call")
+            if call.status == Status.PENDING:
+                call = replace(
+                    call,
+                    status=Status.INTERRUPTED,
+                    after=arrival.manifest.head,
+                    ended=max(arrival.manifest.time, call.started),
+                    error="it was still open when the workspace left its host",
+                )
+            if not _is_sound(call, arrival):
+                raise Damaged(f"call {call.number} is malformed, or its commits did not come with it")
+            calls.put(txn, arrival.workspace.id, call)
+
+
+def _numbers(mark: bytes) -> list[int]:
+    return [key_number(mark[start : start + 8]) for start in range(0, len(mark), 8)] or [0]
+
+
+def _is_sound(call: Call, arrival: Arrival) -> bool:
+    try:
+        calls.bounded_json("input", call.input)
+        calls.bounded_json("output", call.output)
+    except InvalidArgument:
+        return False
+    return (
+        0 < call.number <= arrival.manifest.calls
+        and all(0 <= number < _LIMIT for number in (call.started, call.ended, call.deadline, *call.overlaps))
+        and max(len(call.tool.encode()), len(call.external_id.encode())) <= calls.MAX_LABEL_BYTES
+        and max(len(call.input), len(call.output), len(call.error)) <= 8 * calls.MAX_TEXT_BYTES
+        and arrival.has_commit(call.before)
+        and arrival.has_commit(call.after)
+    )
+
+
+class _Events(Cargo):
+    name = "events"
+    is_work = False  # a push logs one itself
+
+    def mark(self, txn: Txn, workspace: Workspace, pointer: Pointer) -> bytes:
+        return number_key(events.last_number(txn))
+
+    def rows(
+        self, db: Database, workspace: Workspace, since: bytes, until: bytes, past: Past | None
+    ) -> Iterator[bytes]:
+        last = key_number(until)
+        for logged in takewhile(lambda each: each.number <= last, events.read(db, workspace.id, key_number(since))):
+            if past is None or logged.event.time <= past.time:
+                yield msgspec.msgpack.encode(logged.event)
+
+    def unload(self, txn: Txn, arrival: Arrival, rows: list[bytes]) -> None:
+        arrived = [decoded(row, Event, "an event") for row in rows]
+        for event, row in zip(arrived, rows, strict=True):
+            if not (0 <= event.time < _LIMIT and 0 <= event.call < _LIMIT and 0 <= event.pid < 1 << 31) or (
+                len(row) > 3 << 20 or len(event.commit) not in (0, 32)
+            ):
+                raise Damaged("an event is malformed")
+        events.append(txn, arrival.workspace, arrived)
+
+
+CARGOES: dict[str, Cargo] = {cargo.name: cargo for cargo in (_Calls(), _Events())}
+
+
+def marks(txn: Txn, workspace: Workspace, pointer: Pointer) -> Marks:
+    """Take them in the transaction that read the pointer."""
+    return {name: cargo.mark(txn, workspace, pointer) for name, cargo in CARGOES.items()}
+
+
+def has_work(since: Marks, until: Marks) -> bool:
+    return any(since.get(name) != until[name] for name, cargo in CARGOES.items() if cargo.is_work)
+
+
+def load(
+    db: Database, workspace: Workspace, since: Mapping[str, bytes], until: Marks, past: Past | None = None
+) -> Iterator[bytes]:
+    """The payloads of the frames that carry the rows."""
+    for name, cargo in CARGOES.items():
+        batch: list[bytes] = []
+        size = 0
+        for row in cargo.rows(db, workspace, since.get(name, b""), until[name], past):
+            batch.append(row)
+            size += len(row)
+            if size >= _FRAME_BYTES:
+                yield codec.compress(msgspec.msgpack.encode((name, batch)))
+                batch, size = [], 0
+        if batch:
+            yield codec.compress(msgspec.msgpack.encode((name, batch)))
+
+
+def unload(txn: Txn, arrival: Arrival, payloads: Iterable[bytes], *, tables_only: bool = False) -> None:
+    for payload in payloads:
+        name, rows = decoded(codec.decompress(payload), tuple[str, list[bytes]], "a frame of rows")
+        if name not in CARGOES:
+            raise FailedPrecondition(f"the workspace has {quoted(name)}, which this avfs cannot keep", "upgrade avfs")
+        if CARGOES[name].tables or not tables_only:
+            CARGOES[name].unload(txn, arrival, rows)
+
+
+def tables() -> list[Table]:
+    return [table for cargo in CARGOES.values() for table in cargo.tables]

@@ -1,0 +1,102 @@
+"""Taking objects from outside into the store."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from avfs_store import codec, leases
+from avfs_store.commits import Commit
+from avfs_store.database import Txn
+from avfs_store.errors import Unavailable
+from avfs_store.ids import Kind, ObjectId, Reference
+from avfs_store.objects import Marker, Reader, marker_in
+from avfs_store.packs import wellformed
+from avfs_store.tables import Table
+from avfs_store.writer import Writer
+
+
+class Arrived(NamedTuple):
+    """An object that matches its id and is well-formed."""
+
+    kind: Kind
+    id: ObjectId
+    data: bytes
+    record: wellformed.Record
+    value: bytes
+
+    def references(self) -> list[Reference]:
+        return wellformed.references(self.kind, self.record)
+
+
+def verified(kind: Kind, object_id: ObjectId, value: bytes) -> Arrived:
+    data = codec.decode(kind, object_id, value)
+    return Arrived(kind, object_id, data, wellformed.parse(kind, object_id, data), value)
+
+
+class Receiver(Writer):
+    """A writer that also leases what it finds present, and can put markers in the place of objects."""
+
+    def __init__(self, reader: Reader, *, revives: bool = False) -> None:
+        """With `revives`, a chunk that was purged here comes back if it arrives."""
+        super().__init__(reader, leases.DAEMON)
+        self._revives = revives
+        self._fit = wellformed.Fit(self)
+        self._values: dict[ObjectId, bytes] = {}
+        self.at_commit: Callable[[Txn], None] = lambda txn: None
+        """Runs in the transaction that makes the workspace."""
+
+    def take(self, arrived: Arrived, *, fit: bool = True) -> None:
+        """With `fit`, it must also agree with what it refers to, which is then read."""
+        if fit:
+            self._fit.check(arrived.kind, arrived.id, arrived.record, len(arrived.data))
+        self.put(arrived.kind, arrived.data)
+        self._values[arrived.id] = arrived.value
+
+    def check_state(self, arrived: Arrived) -> None:
+        if isinstance(arrived.record, Commit):
+            self._fit.check_state(arrived.id, arrived.record.state)
+
+    def lacking(self, references: Iterable[Reference]) -> list[Reference]:
+        """Those that have no bytes here and were not purged. The others stay until this writer ends."""
+        lacking: list[Reference] = []
+        present: list[Reference] = []
+        with self.db.read() as txn:
+            for reference in dict.fromkeys(references):
+                location = txn.get(Table.OBJECTS, reference[1])
+                usable = location and location[0] == reference[0] and marker_in(location) in (0, Marker.PURGED)
+                (present if usable else lacking).append(reference)
+        self.mark(present, None)
+        return lacking
+
+    def mark(self, references: list[Reference], marker: Marker | None) -> None:
+        """Lease them all, and give the marker to those that the store lacks."""
+        if not references:
+            return
+        with self.db.write() as txn:
+            for kind, object_id in references:
+                location = txn.get(Table.OBJECTS, object_id)
+                if location is None or (marker and marker_in(location) == Marker.UNFETCHED):
+                    if marker is None:
+                        raise Unavailable("an object was collected just as it was needed", "try again")
+                    txn.put(Table.OBJECTS, object_id, marker.location(kind))
+            self._lease.keep(txn, references)
+
+    @contextmanager
+    def commit(self) -> Iterator[Txn]:
+        with super().commit() as txn:
+            self.at_commit(txn)
+            yield txn
+
+    def flush(self) -> None:
+        super().flush()
+        self._values = {}
+
+    def _absent(self, txn: Txn, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
+        # What arrived compressed is not compressed again.
+        absent = super()._absent(txn, encoded or self._values)
+        if self._revives or not absent:
+            return absent
+        for object_id, location in txn.cursor(Table.OBJECTS).getmulti(list(absent)):
+            if marker_in(location) == Marker.PURGED:
+                del absent[object_id]
+        return absent

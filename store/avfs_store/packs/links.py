@@ -1,0 +1,71 @@
+"""A workspace's link to its remote, and keeping the work that another owner's has displaced."""
+
+import os
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store import events, touches, workspaces
+from avfs_store.database import Records, Txn
+from avfs_store.events import Event
+from avfs_store.ids import NOTHING, Kind, ObjectId, WorkspaceId
+from avfs_store.packs import cargo
+from avfs_store.packs.cargo import Marks
+from avfs_store.tables import Table
+from avfs_store.workspaces import Pointer, Workspace
+
+
+class Link(msgspec.Struct, frozen=True, omit_defaults=True):
+    url: str
+    name: str  # the workspace's, in the remote
+    bucket: bytes  # the remote's id
+    number: int = 0  # of the last pointer that was pushed or pulled
+    head: ObjectId = NOTHING  # this and the next two: what the workspace had then
+    names: ObjectId = NOTHING
+    marks: Marks = {}
+    synced: int = 0
+    owned: bool = False
+    owner: str = ""  # a host name
+    auto: bool = False
+    depth: int = 0
+    error: str = ""
+    kept_as: str = ""  # the fork that has the work which the last pull displaced
+
+
+LINKS = Records(Table.REMOTES, Link)
+
+
+def has_news(link: Link, pointer: Pointer, marks: Marks) -> bool:
+    return (link.head, link.names) != (pointer.head, pointer.names) or cargo.has_work(link.marks, marks)
+
+
+def keep_as_fork(txn: Txn, workspace: Workspace, pointer: Pointer) -> str:
+    """The name of an unmounted fork with this head and the workspace's calls. Asking again gives the same fork."""
+    stem = f"{workspace.name[:44]}-kept-{pointer.head.hex()[:8]}"
+    name, count = stem, 1
+    while (taken := txn.get(Table.WORKSPACE_NAMES, name.encode())) is not None:
+        other = workspaces.POINTERS.get(txn, taken)
+        if other and (other.head, other.names, other.calls) == (pointer.head, pointer.names, pointer.calls):
+            return name
+        count += 1
+        name = f"{stem}-{count}"
+    fork = replace(
+        workspace,
+        id=WorkspaceId(os.urandom(16)),
+        name=name,
+        created=time.time_ns(),
+        labels={},
+        mount_path=b"",
+        forked_from=workspace.name,
+        fork_point=pointer.head,
+        expires=0,
+        idle=False,
+    )
+    workspaces.add(txn, fork, replace(pointer, epoch=0))
+    touches.note(txn, [(Kind.COMMIT, pointer.head), *([(Kind.NAMES, pointer.names)] if pointer.names else [])])
+    for table in cargo.tables():
+        for key, value in list(txn.scan(table, workspace.id)):
+            txn.put(table, fork.id + key[len(workspace.id) :], value)
+    events.append(txn, fork, [Event(fork.created, "fork", commit=pointer.head, detail=workspace.name)])
+    return name

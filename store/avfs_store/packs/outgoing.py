@@ -1,0 +1,169 @@
+"""Choosing what leaves the store, for a bundle or a push, and putting it into frames."""
+
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from avfs_store import codec, commits, graph, paths, trees
+from avfs_store.entries import Entry
+from avfs_store.errors import Purged, Unavailable
+from avfs_store.ids import NOTHING, Kind, ObjectId, Reference
+from avfs_store.names import NAMES
+from avfs_store.objects import Reader, marker_in
+from avfs_store.tables import Table
+from avfs_store.workspaces import Pointer
+
+# A lazy read fetches a whole frame, and each page in a frame costs far more to take in than a chunk does.
+_CHUNK_FRAME_BYTES = 256 << 10
+_PAGE_FRAME_BYTES = 32 << 10
+
+
+class Carried(NamedTuple):
+    id: ObjectId
+    value: bytes  # as the store has it; empty for a purged chunk
+
+
+class OutgoingFile(NamedTuple):
+    commit: ObjectId  # the oldest that is sent with it
+    path: bytes
+    entry: Entry
+    is_key: bool  # it is a value of the key-value state
+
+
+Vet = Callable[[OutgoingFile], None]
+"""Sees each file or symlink in a page that is to be sent, before anything is. It refuses by raising."""
+
+
+class Elsewhere(NamedTuple):
+    """What the other side has."""
+
+    objects: Container[bytes] = frozenset()
+    head: ObjectId = NOTHING  # nothing in its history needs another look
+    complete: bool = True  # having a page means having all below it
+
+
+@dataclass
+class Plan:
+    """Within each list, and from list to list, an object comes after all that it refers to."""
+
+    chunks: list[Reference] = field(default_factory=list)
+    pages: list[Reference] = field(default_factory=list)
+    history: list[Reference] = field(default_factory=list)
+    pruned: list[ObjectId] = field(default_factory=list)
+
+
+def commits_since(reader: Reader, heads: Iterable[ObjectId], base: ObjectId) -> list[ObjectId]:
+    """The commits behind `heads` that are not behind `base`, by falling generation."""
+    queue: list[tuple[int, ObjectId]] = []
+    seen: set[ObjectId] = set()
+    new: set[ObjectId] = set()
+
+    def meet(commit_id: ObjectId, is_new: bool) -> None:
+        if commit_id not in seen:
+            seen.add(commit_id)
+            new.add(commit_id)
+            heapq.heappush(queue, (-commits.load(reader, commit_id).generation, commit_id))
+        if not is_new:
+            new.discard(commit_id)
+
+    for head in heads:
+        meet(head, True)
+    if base:
+        meet(base, False)
+    found = []
+    while new:
+        commit_id = heapq.heappop(queue)[1]
+        if is_new := commit_id in new:
+            new.remove(commit_id)
+            found.append(commit_id)
+        for parent in commits.load(reader, commit_id).parents:
+            meet(parent, is_new)
+    return found
+
+
+@contextmanager
+def planned(reader: Reader, pointer: Pointer, depth: int, elsewhere: Elsewhere, vet: Vet) -> Iterator[Plan]:
+    """What the other side lacks of the head, the names and their history. It stays until the block ends."""
+    kept = [*{item.commit for item in NAMES.items(reader, pointer.names)} - {pointer.head}, pointer.head]
+    new = commits_since(reader, kept, elsewhere.head)
+    whole = {commit_id for commit_id in new[: depth or None] if not commits.is_pruned(reader, commit_id)}.union(kept)
+    states = {
+        commit_id: commits.load(reader, commit_id).state for commit_id in [*new[::-1], *kept] if commit_id in whole
+    }
+    roots = [reference for state in states.values() for reference in state.references()]
+    with reader.pinning([*graph.held_by(pointer), *roots]) as pinned:
+        if not pinned:
+            raise Unavailable("part of the history was pruned just now", "try again")
+        walk = _Walk(reader, elsewhere, vet)
+        for commit_id, state in states.items():
+            for folder in (state.root, state.kv):
+                walk.below(folder.references(), walk.plan.pages, commit_id, is_key=folder is state.kv)
+        plan = walk.plan
+        plan.history += [(Kind.COMMIT, commit_id) for commit_id in new[::-1] if commit_id not in elsewhere.objects]
+        walk.below([(Kind.NAMES, pointer.names)] if pointer.names else [], plan.history, pointer.head, is_key=False)
+        plan.pruned = [commit_id for commit_id in new if commit_id not in whole]
+        yield plan
+
+
+class _Walk:
+    def __init__(self, reader: Reader, elsewhere: Elsewhere, vet: Vet) -> None:
+        self._reader = reader
+        self._elsewhere = elsewhere
+        self._vet = vet
+        self._seen: set[ObjectId] = set()
+        self.plan = Plan()
+
+    def below(self, roots: list[Reference], pages: list[Reference], commit_id: ObjectId, *, is_key: bool) -> None:
+        stack: list[tuple[Reference, bytes | None]] = [(root, b"") for root in roots]
+        while stack:
+            reference, path = stack.pop()
+            kind, object_id = reference
+            there = object_id in self._elsewhere.objects
+            if path is None:
+                pages += [] if there else [reference]
+                continue
+            if kind == Kind.COMMIT or object_id in self._seen or (there and self._elsewhere.complete):
+                continue
+            self._seen.add(object_id)
+            if kind == Kind.CHUNK:
+                self.plan.chunks += [] if there else [reference]
+                continue
+            stack.append((reference, None))
+            page = trees.TREE.page(self._reader, object_id) if kind == Kind.TREE else None
+            if page is None or page.height:
+                stack += [(child, path) for child in reversed(graph.references(self._reader, kind, object_id))]
+                continue
+            for entry in reversed(page.items):
+                inner = paths.join(path, entry.name)
+                if not entry.is_folder:
+                    self._vet(OutgoingFile(commit_id, inner, entry, is_key))
+                stack += [(child, inner) for child in entry.references()]
+
+
+def has_bytes(reader: Reader, object_ids: Iterable[ObjectId]) -> bool:
+    """Whether the store has any of them for real."""
+    with reader.db.read() as txn:
+        locations = (txn.get(Table.OBJECTS, object_id) for object_id in object_ids)
+        return any(location and not marker_in(location) for location in locations)
+
+
+def frames(reader: Reader, plan: Plan) -> Iterator[tuple[bool, list[Carried]]]:
+    """The plan's objects, a frame at a time, and whether those are chunks."""
+    for group in (plan.chunks, plan.pages, plan.history):
+        chunks = group is plan.chunks
+        frame: list[Carried] = []
+        size = 0
+        for kind, object_id in group:
+            try:
+                value = codec.encode(kind, reader.load(kind, object_id))
+            except Purged:
+                value = b""
+            frame.append(Carried(object_id, value))
+            size += len(value) + 40
+            if size >= (_CHUNK_FRAME_BYTES if chunks else _PAGE_FRAME_BYTES):
+                yield chunks, frame
+                frame, size = [], 0
+        if frame:
+            yield chunks, frame

@@ -1,0 +1,54 @@
+"""What a pull stores besides objects, in the transaction that moves the workspace's pointer."""
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store import touches, workspaces
+from avfs_store.commits import State
+from avfs_store.database import Txn
+from avfs_store.ids import Kind, ObjectId
+from avfs_store.packs import cargo, links
+from avfs_store.packs.links import LINKS, Link
+from avfs_store.packs.manifest import Manifest
+from avfs_store.tables import Table
+from avfs_store.workspaces import Pointer, Workspace
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    """The rows of one push."""
+
+    manifest: Manifest
+    rows: list[bytes]
+    is_repeat: bool  # they came with an earlier pull, and only the tables need them again
+
+
+class Update(msgspec.Struct, frozen=True):
+    manifest: Manifest
+    link: Link
+    deliveries: list[Delivery]
+    from_scratch: bool = False  # the workspace's own rows go, and the deliveries are all that there have been
+
+
+def apply(txn: Txn, workspace: Workspace, old: Pointer, update: Update) -> None:
+    """For a workspace that was at `old`."""
+    link = LINKS.get(txn, workspace.id)
+    workspace = workspaces.by_id(txn, workspace.id)
+    if link is None or links.has_news(link, old, cargo.marks(txn, workspace, old)):
+        update = replace(update, link=replace(update.link, kept_as=links.keep_as_fork(txn, workspace, old)))
+    if update.from_scratch:
+        for table in cargo.tables():
+            txn.clear(table, workspace.id)
+    store(txn, workspace, old.state, update)
+
+
+def store(txn: Txn, workspace: Workspace, state: State, update: Update) -> None:
+    def has_commit(commit_id: ObjectId) -> bool:
+        return len(commit_id) == 32 and (txn.get(Table.OBJECTS, commit_id) or b"\0")[0] == Kind.COMMIT
+
+    for delivery in update.deliveries:
+        arrival = cargo.Arrival(workspace, delivery.manifest, has_commit)
+        cargo.unload(txn, arrival, delivery.rows, tables_only=delivery.is_repeat)
+    given = update.manifest
+    touches.note(txn, [(Kind.COMMIT, given.head), *([(Kind.NAMES, given.names)] if given.names else [])])
+    marks = cargo.marks(txn, workspace, Pointer(given.head, state, given.names, given.calls))
+    LINKS.put(txn, workspace.id, replace(update.link, head=given.head, names=given.names, marks=marks))

@@ -1,0 +1,75 @@
+"""A real S3 server behind a proxy that counts, fails and loses answers."""
+
+import errno
+import random
+import signal
+
+import pytest
+
+import avfs
+from tests.daemons import sh, wait_until
+
+
+def test_a_small_edit_costs_a_small_push(ws, s3, proxy):
+    sh("mkdir d; cd d; for n in $(seq 500); do echo $n > $n; done", ws.path)
+    ws.push(s3.url, options=s3.options)
+    ws.write("d/7", "edited")
+    proxy.seen.clear()
+    pushed = ws.push()
+    assert pushed.requests == len(proxy.seen) <= 6
+    assert pushed.size == sum(size for _, _, size in proxy.seen) < 20_000
+
+
+def test_a_back_end_that_overwrites_is_refused(ws, s3, proxy):
+    proxy.meddle = lambda method, path, status: 200 if status == 412 else status
+    with pytest.raises(avfs.FailedPrecondition, match="only if it is absent"):
+        ws.push(s3.url, options=s3.options)
+
+
+def test_a_push_survives_the_loss_of_each_first_answer(ws, s3, proxy):
+    answered = set()
+    proxy.meddle = lambda *request: request[2] if request[:2] in answered else answered.add(request[:2]) or 503
+    ws.write("a", "1")
+    assert ws.push(s3.url, options=s3.options).head == ws.head
+    assert len({path for method, path, _ in proxy.seen if method == "PUT" and "/workspaces/" in path}) == 1
+
+
+def test_wrong_credentials_are_an_error(ws, s3):
+    with pytest.raises(avfs.FailedPrecondition, match="refuses access"):
+        ws.push(s3.url, options=s3.options | {"secret_access_key": "wrong"})
+
+
+@pytest.mark.parametrize("moment", ["/packs/", "/workspaces/"])
+def test_a_killed_push_goes_on_where_it_was(daemon, other, s3, proxy, moment):
+    ws = daemon.client.create("ws", mount=False)
+    ws.write("big", data := random.Random(moment).randbytes(1 << 20))
+
+    def kill(method, path, status):
+        if method == "PUT" and moment in path:
+            proxy.meddle = lambda method, path, status: status
+            daemon.stop(signal.SIGKILL)
+        return status
+
+    proxy.meddle = kill
+    with pytest.raises(avfs.Unreachable):
+        ws.push(s3.url, options=s3.options)
+    assert ws.push(s3.url, options=s3.options).size < 10_000
+    assert other.pull("ws", s3.url, options=s3.options).read("big") == data
+
+
+def test_a_lazy_read_fails_while_the_remote_is_gone_and_works_when_it_is_back(ws, daemon, s3, proxy):
+    ws.write("f", data := random.Random(1).randbytes(5000))
+    ws.push(s3.url, options=s3.options)
+    # It goes away during the pull's last request, which is for the rows.
+    reads = iter(range(3))
+    proxy.meddle = lambda method, path, status: 403 if "/packs/" in path and next(reads, None) is None else status
+    lazy = daemon.client.pull("ws", s3.url, options=s3.options, lazy=True)
+    with pytest.raises(OSError) as caught:
+        (lazy.path / "f").read_bytes()
+    assert caught.value.errno == errno.EIO and lazy.remote().error
+    daemon.client.gc()
+    assert not daemon.client.check().problems
+    daemon.stop(signal.SIGKILL)
+    proxy.meddle = lambda method, path, status: status
+    wait_until(lambda: not lazy.remote().fetching)
+    assert lazy.read("f") == data
