@@ -110,6 +110,26 @@ def test_forgetting_says_what_is_still_held(ws, memory):
     assert all(it.fact.text.encode() in ws.read(f".agents/memory/{it.fact.key}.md", it.commit) for it in done.history)
 
 
+def test_forgetting_tells_the_truth_after_a_prune_and_a_purge(shared, client, ws, memory):
+    memory.add("Lives in Oslo.", key="home", conversation="private")
+    memory.add("Drives a van.", key="car", conversation="private")
+    ws.write("later", "")
+    kept = ws.snapshot(name="kept")
+    memory.forget("private")
+    client.prune("ws", keep=1)
+    assert [(it.commit, it.fact.key) for it in memory.forget("private").history] == [(kept, "car"), (kept, "home")]
+    shared.run("purge", "ws", ".agents/memory/car.md")
+    assert [it.fact.key for it in memory.forget("private").history] == ["home"]
+
+
+def test_a_workspaces_own_token_is_enough(shared, ws):
+    token = shared.run("token", "create", "ws").stdout.strip()
+    with avfs.connect(home=shared.folder, token=token) as client:
+        memory = Memory(client.workspace("ws"))
+        memory.add("Tea.", conversation="a"), memory.add("Jam.", conversation="b")
+        assert texts(memory.forget("a").removed) == ["Tea."] and texts(memory.list()) == ["Jam."]
+
+
 @pytest.mark.parametrize(("text", "key"), [(" ", None), ("x" * 70_000, None), ("x", "../up"), ("x", "")], ids=range(4))
 def test_a_bad_fact_is_refused(memory, text, key):
     with pytest.raises(avfs.InvalidArgument):

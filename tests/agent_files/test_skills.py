@@ -125,6 +125,17 @@ def test_publishers_at_the_same_moment_each_get_a_version(library, tmp_path):
     assert sorted(it[0].skill.version for it in added) == [1, 2, 3, 4]
 
 
+def test_a_workspaces_own_token_lists_its_skills_and_cannot_publish(shared, ws, release):
+    release("one")
+    Skills(ws).attach("pdf")
+    token = shared.run("token", "create", "ws").stdout.strip()
+    with avfs.connect(home=shared.folder, token=token) as client:
+        skills = Skills(client.workspace("ws"))
+        assert [(it.name, it.version, it.latest) for it in skills.sync()] == [("pdf", 1, None)]
+        with pytest.raises(avfs.PermissionDenied):
+            skills.publish("pdf")
+
+
 def test_a_retried_rollback_happens_once(library, release):
     release("one"), release("two")
     assert [library.rollback("pdf", request_id="again").skill.version for _ in range(2)] == [3, 3]

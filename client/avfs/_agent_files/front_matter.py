@@ -48,6 +48,7 @@ def fields(header: str) -> dict[str, Any]:
 
 def mended(header: str) -> str:
     """`description: Use when: ...` is not YAML, but it is common, and its meaning is plain."""
+    header = re.sub(r"(?m)^([\w-]+:)\xa0", r"\1 ", header)  # As pasted from a web page.
     return _PLAIN_WITH_COLON.sub(lambda line: f"{line[1]}: {scalar(line[2].strip())}", header)
 
 

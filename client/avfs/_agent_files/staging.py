@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-from avfs import Client, Conflict, Entry, Error, NotFound, Workspace
+from avfs import Client, Conflict, Entry, Error, NotFound, PermissionDenied, Pruned, Workspace
 
 PREFIX = "avfs-staging."
 _LABELS = {"avfs.staging": "true"}
@@ -39,6 +39,10 @@ def content(workspace: Workspace, path: str, revision: str | None = None) -> byt
         return None
 
 
+def _beside(workspace: Workspace, path: str, revision: str) -> set[str]:
+    return {entry.path for entry in entries(workspace, os.path.dirname(path), revision)}
+
+
 def was_done(workspace: Workspace, request_id: str | None) -> bool:
     """A merge's own receipt is no use to a retry, which has another fork. So the commit's message holds the id."""
     return bool(request_id) and any(
@@ -61,7 +65,15 @@ class Stage:
         """The API removes a path only by restoring it from a commit that lacks it, so the fork is given one."""
         if not (paths := list(paths)):
             return
-        blank = client_of(self.fork).create(_fresh_name(), mount=False, labels=_LABELS, audit=False)
+        try:
+            blank = client_of(self.fork).create(_fresh_name(), mount=False, labels=_LABELS, audit=False)
+        except PermissionDenied:  # A workspace's own token can only fork, and must search history for such a commit.
+            for commit in reversed(self.fork.log()):
+                with suppress(Pruned):
+                    if not any(path in _beside(self.fork, path, commit.id) for path in paths):
+                        self.fork.restore(commit.id, paths)
+                        return
+            raise
         try:
             empty = blank.head
             blank.write(blank.name, b"")

@@ -88,6 +88,7 @@ def load(path: str, idle: float, timeout: float) -> dict[str, Definition]:
     try:
         with open(path, "rb") as file:
             text = front_matter.decoded(file.read())
+        text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text)  # As copied from a server's README.
         for _ in range(2):  # A comment may stand between a last comma and its bracket.
             text = _COMMENT_OR_LAST_COMMA.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
         document = json.loads(text)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import count
 from typing import Any, Literal
 
 from avfs import Entry, InvalidArgument, Kind, Pruned, Purged, Workspace
@@ -73,35 +75,60 @@ def write(
     workspace.write(path_of(key), front_matter.document(header, text))
 
 
-def find(workspace: Workspace, key: str, revision: str | None = None) -> Fact | None:
-    found = staging.entries(workspace, path_of(key), revision)
-    return _read(workspace, found[0], revision) if found and _is_fact(found[0]) else None
+def find(workspace: Workspace, key: str) -> Fact | None:
+    return next(iter(_at(workspace, path_of(key))), None)
 
 
 def every(workspace: Workspace) -> list[Fact]:
-    return [_read(workspace, entry, None) for entry in staging.entries(workspace, FOLDER) if _is_fact(entry)]
+    return _at(workspace, FOLDER)
+
+
+def _at(workspace: Workspace, place: str) -> list[Fact]:
+    found = ((it, _bytes(workspace, it.path, None)) for it in staging.entries(workspace, place) if _is_fact(it))
+    return [_parsed(entry, data) for entry, data in found if data is not None]
 
 
 def changes(workspace: Workspace, key: str | None) -> Iterator[FactChange]:
-    """Newest first, along first parents. What was pruned or purged is left out."""
+    """Newest first, along first parents. A pruned commit's change is told of the next commit that can be read."""
     place = FOLDER if key is None else path_of(key)
     commits = {commit.id: commit for commit in workspace.iter_log()}
+    line = [next(iter(commits.values()))]
+    while line[-1].parents and line[-1].parents[0] in commits:
+        line.append(commits[line[-1].parents[0]])
     # A log by path names a fork's commit in place of the merge that brought it here.
     touching = {commit.id for commit in workspace.iter_log(paths=[place])}
-    parent = next(iter(commits))
-    while commit := commits.get(parent):
-        parent = commit.parents[0] if commit.parents else ""
-        if len(commit.parents) < 2 and commit.id not in touching:
+
+    @cache
+    def listing(index: int) -> dict[str, Entry] | None:
+        try:
+            found = staging.entries(workspace, place, line[index].id) if index < len(line) else []
+        except Pruned:
+            return None
+        return {entry.path: entry for entry in found if _is_fact(entry)}
+
+    told = 0
+    for index, commit in enumerate(line):
+        if index < told or (len(commit.parents) < 2 and commit.id not in touching):
             continue
-        with suppress(Pruned, Purged):
-            old = {it.path: it for it in staging.entries(workspace, place, parent) if _is_fact(it)} if parent else {}
-            new = {it.path: it for it in staging.entries(workspace, place, commit.id) if _is_fact(it)}
-            for path in sorted(path for path in {*old, *new} if old.get(path) != new.get(path)):
-                if path not in new:
-                    yield FactChange(commit.id, commit.time, "removed", _read(workspace, old[path], parent))
-                elif path not in old or workspace.read(path, parent) != workspace.read(path, commit.id):
-                    fact = _read(workspace, new[path], commit.id)
-                    yield FactChange(commit.id, commit.time, "changed" if path in old else "added", fact)
+        newer = next(it for it in range(index, -1, -1) if listing(it) is not None)
+        told = next(it for it in count(index + 1) if listing(it) is not None)
+        new, old, commit = listing(newer) or {}, listing(told) or {}, line[newer]
+        for path in sorted(path for path in {*old, *new} if old.get(path) != new.get(path)):
+            before = _bytes(workspace, path, line[told].id) if path in old else None
+            after = _bytes(workspace, path, commit.id) if path in new else None
+            if path not in new and before is not None:
+                yield FactChange(commit.id, commit.time, "removed", _parsed(old[path], before))
+            elif after not in (None, before):
+                fact = _parsed(new[path], after or b"")
+                yield FactChange(commit.id, commit.time, "changed" if path in old else "added", fact)
+
+
+def _bytes(workspace: Workspace, path: str, revision: str | None) -> bytes | None:
+    """None if they were purged."""
+    try:
+        return workspace.read(path, revision)
+    except Purged:
+        return None
 
 
 def _is_fact(entry: Entry) -> bool:
@@ -109,9 +136,9 @@ def _is_fact(entry: Entry) -> bool:
     return entry.kind == Kind.FILE and entry.path == f"{FOLDER}/{name}" and name.endswith(".md") and name[0] != "."
 
 
-def _read(workspace: Workspace, entry: Entry, revision: str | None) -> Fact:
+def _parsed(entry: Entry, data: bytes) -> Fact:
     """A file that an agent wrote by hand is a fact too, with as much of an origin as it states."""
-    text = front_matter.decoded(workspace.read(entry.path, revision))
+    text = front_matter.decoded(data)
     header, body = front_matter.split(text)
     fields: dict[str, Any] = {}
     with suppress(ValueError):

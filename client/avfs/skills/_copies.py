@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from avfs import Conflict, InvalidArgument, Workspace
+from avfs import Conflict, InvalidArgument, PermissionDenied, Workspace
 from avfs._agent_files import staging
 from avfs.skills import _package
 from avfs.skills._package import FOLDER
@@ -61,7 +61,9 @@ def digest_of(workspace: Workspace, name: str) -> str | None:
 
 
 def describe(workspace: Workspace, shelf: Shelf, name: str) -> Attachment:
-    path, record, log = f"{FOLDER}/{name}", record_of(workspace, name), shelf.versions(name)
+    path, record, log = f"{FOLDER}/{name}", record_of(workspace, name), []
+    with suppress(PermissionDenied):  # A workspace's own token does not reach the library.
+        log = shelf.versions(name)
     description = ""
     with suppress(InvalidArgument):
         description = _package.header_of(staging.content(workspace, f"{path}/SKILL.md") or b"", path)[1]
