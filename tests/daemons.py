@@ -52,7 +52,7 @@ class Daemon:
         # Not under pytest's own folders, whose paths are too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="avfs-")).resolve()
         self.home = Home(str(self.folder))
-        self.env = os.environ | {"AVFS_HOME": str(self.folder), "NO_COLOR": "1"}
+        self.env = os.environ | {"AVFS_HOME": str(self.folder), "NO_COLOR": "1", "AVFS_PAGER": ""}
         self.damaged = False
 
     def __enter__(self):

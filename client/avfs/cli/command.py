@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from avfs.cli.escaping import escaped
 from avfs.cli.invocation import BadUsage, Invocation
+from avfs.cli.pager import PAGED, paging
 
 Arguments = argparse.Namespace
 Argument = Callable[[argparse.ArgumentParser], object]
@@ -55,11 +56,18 @@ class Command:
         args = self._parsed(parser, words)
         invocation = Invocation(args)
         try:
-            return self._handler(invocation, args) or 0
+            status = None
+            with paging(name in PAGED and not getattr(args, "follow", False)):
+                status = self._handler(invocation, args)
+            return status or 0
         except BadUsage as error:
             parser.error(str(error))
         finally:
             invocation.close()
+
+    def actions(self, name: str) -> list[argparse.Action]:
+        """Its options and operands."""
+        return self._parser(name, name)._actions
 
     def _parser(self, name: str, summary: str) -> argparse.ArgumentParser:
         details = "\n".join(line.strip() for line in (self._handler.__doc__ or "").splitlines())

@@ -2,11 +2,10 @@
 
 import os
 import sys
-from importlib import import_module
 
 from avfs._errors import Conflict, Error, Unreachable, quoted
 from avfs.cli import overview
-from avfs.cli.commands import COMMANDS
+from avfs.cli.commands import COMMANDS, load
 from avfs.cli.escaping import escaped
 
 _FAILED, _BAD_USAGE, _CONFLICT, _UNREACHABLE = 1, 2, 3, 4
@@ -56,11 +55,7 @@ def _run(words: list[str]) -> int:
         words = [*words[1:], "--help"]
     for length in (2, 1):
         if (name := " ".join(words[:length])) in COMMANDS and len(words) >= length:
-            module, summary = COMMANDS[name]
-            function = "run_" + name.replace(" ", "_").replace("-", "_")
-            command = getattr(import_module(f"avfs.cli.commands.{module}"), function)
-            status: int = command.run(name, summary, ["--json"] * as_json + words[length:])
-            return status
+            return load(name).run(name, COMMANDS[name][1], ["--json"] * as_json + words[length:])
 
     group = words[0] if words and overview.names_in(words[0]) else ""
     rest = words[bool(group) :]

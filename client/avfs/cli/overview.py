@@ -3,6 +3,17 @@
 from avfs.cli.commands import COMMANDS
 
 _ABOUT = "A real directory with git-like history for every AI agent."
+_GROUPS = {
+    "kv": "values that are versioned with the files",
+    "call": "log a tool call",
+    "hook": "log an agent CLI's tool calls",
+    "secret": "values that only commands see",
+    "skills": "a shared library",
+    "memory": "an agent's facts",
+    "mcp-servers": "MCP servers as code",
+    "token": "access for others",
+    "daemon": "the daemon",
+}
 _WORDS = """\
 WS is a workspace's name. REV is WS (its live state) or WS@X, where X is head, head~2, a snapshot's
 name, a commit id, call:7, before:7, a time or 10m. Inside a mount, '.' and '@X' are enough.
@@ -18,12 +29,18 @@ def names_in(group: str) -> list[str]:
 
 
 def help_text(group: str) -> str:
-    names = names_in(group) if group else list(COMMANDS)
+    names = names_in(group) if group else list(dict.fromkeys(name.split()[0] for name in COMMANDS))
     width = max(map(len, names))
-    rows = "\n".join(f"  {name:{width}}  {COMMANDS[name][1]}" for name in names)
+    rows = "\n".join(f"  {name:{width}}  {_summary(name)}" for name in names)
     if group:
         return f"usage: avfs {group} COMMAND ...\n\n{rows}\n\nexample:\n  avfs {names[0]} --help"
     return f"usage: avfs COMMAND [--json] [--help] ...\n       avfs --version\n\n{_ABOUT}\n\n{rows}\n\n{_WORDS}"
+
+
+def _summary(name: str) -> str:
+    if name in COMMANDS:
+        return COMMANDS[name][1]
+    return f"{_GROUPS.get(name, name)}: {', '.join(member.split()[1] for member in names_in(name))}"
 
 
 def suggestion(group: str, word: str) -> str:

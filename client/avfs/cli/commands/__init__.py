@@ -3,6 +3,12 @@
 Each row is the name, the module in this package, and a summary. `call begin` is that module's `run_call_begin`.
 """
 
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from avfs.cli.command import Command
+
 _ROWS = (
     ("create", "workspaces", "make a workspace: empty, or from a folder, an archive or a repository"),
     ("fork", "workspaces", "make workspaces from a revision, with its history"),
@@ -81,6 +87,7 @@ _ROWS = (
     ("token create", "tokens", "make a token for a workspace and its forks, or an admin"),
     ("token list", "tokens", "list the tokens"),
     ("token revoke", "tokens", "remove a token, and end its streams"),
+    ("completion", "completion", "print a shell's script for completing commands and workspaces"),
     ("daemon run", "daemon", "run the daemon in the foreground"),
     ("daemon start", "daemon", "start the daemon unless it is running"),
     ("daemon stop", "daemon", "save and unmount every workspace, and end the daemon"),
@@ -89,3 +96,9 @@ _ROWS = (
 )
 
 COMMANDS = {name: (module, summary) for name, module, summary in _ROWS}
+
+
+def load(name: str) -> "Command":
+    module = import_module(f"{__name__}.{COMMANDS[name][0]}")
+    command: Command = getattr(module, "run_" + name.replace(" ", "_").replace("-", "_"))
+    return command

@@ -4,7 +4,8 @@ from avfs._errors import Conflict, InvalidArgument
 from avfs.cli import change_views, options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.escaping import escaped
-from avfs.cli.invocation import Invocation
+from avfs.cli.graph import Graph
+from avfs.cli.invocation import BadUsage, Invocation
 from avfs.cli.output import local_time
 
 
@@ -21,10 +22,18 @@ def run_snapshot(cli: Invocation, args: Arguments) -> None:
     cli.out.result({"id": commit}, commit)
 
 
-@command(options.ONLY_REVISION, options.LIMIT, paths=True, example="avfs log agent-1 -n 5 -- src/main.py")
+@command(
+    options.ONLY_REVISION,
+    options.LIMIT,
+    flag("--graph", "draw the lines of forks and merges"),
+    paths=True,
+    example="avfs log agent-1 -n 5 -- src/main.py",
+)
 def run_log(cli: Invocation, args: Arguments) -> None:
     """With PATHs, only the commits that changed one of them, also under an older name, and whose they are."""
-    target, out = cli.target(args.revision), cli.out
+    if args.graph and (args.paths or args.json):
+        raise BadUsage("--graph draws the whole history as text, so it takes neither PATHs nor --json")
+    target, out, graph = cli.target(args.revision), cli.out, Graph()
     for commit in target.workspace.iter_log(target.revision, limit=args.limit, paths=target.paths(args.paths)):
         if args.json:
             out.json(commit)
@@ -33,7 +42,11 @@ def run_log(cli: Invocation, args: Arguments) -> None:
         if args.paths:
             names.append(f"{commit.workspace}@call:{commit.call}" if commit.call else commit.workspace)
         columns = [out.styled(commit.id[:12], "yellow"), local_time(commit.time), *names, escaped(commit.message)]
-        out.line("  ".join(columns).rstrip())
+        line = "  ".join(columns).rstrip()
+        if args.graph:
+            above, lanes, below = graph.draw(commit.id, commit.parents)
+            line = "\n".join([*above, f"{lanes} {line}", *below])
+        out.line(line)
 
 
 @command(

@@ -1,0 +1,90 @@
+"""completion: the scripts for shells, and the answers that they ask for."""
+
+from argparse import SUPPRESS, Action
+from collections.abc import Iterable
+from contextlib import suppress
+
+from avfs._errors import Error
+from avfs.cli.command import Arguments, arg, command
+from avfs.cli.commands import COMMANDS, load
+from avfs.cli.invocation import BadUsage, Invocation
+
+_SCRIPTS = {
+    # bash breaks words at '@' and ':', so only the part of an answer after that break may go back.
+    "bash": """\
+_avfs() {
+    local line=${COMP_LINE:0:COMP_POINT}
+    local word=${line##* }
+    local kept=${word%"$2"}
+    mapfile -t COMPREPLY < <(avfs completion bash --line="$line" 2>/dev/null)
+    COMPREPLY=("${COMPREPLY[@]#"$kept"}")
+}
+complete -o default -F _avfs avfs""",
+    "zsh": """\
+_avfs() {
+    local -a found
+    found=(${(f)"$(avfs completion zsh --line="${(j: :)words[1,CURRENT]}" 2>/dev/null)"})
+    if (( $#found )); then compadd -a found; else _files; fi
+}
+compdef _avfs avfs""",
+    "fish": """complete -c avfs -a '(avfs completion fish --line=(commandline -cp) 2>/dev/null)'""",
+}
+_NEW_NAME_FIRST = {"create", "up"}
+_NAMES_FROM_COMMITS = 2000
+
+
+@command(
+    arg("shell", metavar="SHELL", choices=list(_SCRIPTS), help="bash, zsh or fish"),
+    arg("--line", help=SUPPRESS),
+    example='eval "$(avfs completion bash)"   # in ~/.bashrc\navfs completion fish | source',
+)
+def run_completion(cli: Invocation, args: Arguments) -> None:
+    """It completes commands, options, workspaces, and after '@' their snapshots. It never starts a daemon."""
+    if args.line is None:
+        cli.out.json({"script": _SCRIPTS[args.shell]}) if args.json else cli.out.line(_SCRIPTS[args.shell])
+        return
+    *before, word = (args.line + "\0").split()
+    word = word[:-1]
+    with suppress(Error, BadUsage):
+        for candidate in sorted(set(_candidates(cli, before[1:], word))):
+            if candidate.startswith(word):
+                cli.out.line(candidate)
+
+
+def _candidates(cli: Invocation, before: list[str], word: str) -> Iterable[str]:
+    name = next((name for length in (2, 1) if (name := " ".join(before[:length])) in COMMANDS), None)
+    following = [words[len(before)] for words in map(str.split, COMMANDS) if words[:-1][: len(before)] == before != []]
+    if name is None:
+        return following if before else [name.split()[0] for name in COMMANDS]
+    if "--" in before:
+        return []
+    actions = load(name).actions(name)
+    if word.startswith("-"):
+        return [option for action in actions if action.help != SUPPRESS for option in action.option_strings]
+    action = _action_due(actions, before[len(name.split()) :])
+    if action is None or (name in _NEW_NAME_FIRST and not action.option_strings):
+        return []
+    if action.choices:
+        return map(str, action.choices)
+    if action.metavar not in ("WS", "REV", "FROM", "TO"):
+        return []
+    client = cli.client(start=False)
+    if "@" not in word or action.metavar == "WS":
+        return [*following, *(info.name for info in client.list())]
+    workspace = word.partition("@")[0]
+    commits = cli.workspace(workspace or None).iter_log(limit=_NAMES_FROM_COMMITS)
+    return [f"{workspace}@{name}" for name in ("head", *(name for commit in commits for name in commit.names))]
+
+
+def _action_due(actions: list[Action], given: list[str]) -> Action | None:
+    """The option or operand that the next word is for."""
+    takes_value = {option: action for action in actions if action.nargs != 0 for option in action.option_strings}
+    operands = [action for action in actions if not action.option_strings]
+    words = iter(given)
+    for word in words:
+        if word in takes_value:
+            if next(words, None) is None:
+                return takes_value[word]
+        elif not word.startswith("-") and operands and operands[0].nargs not in ("*", "+"):
+            operands.pop(0)
+    return operands[0] if operands else None

@@ -1,0 +1,73 @@
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from avfs.cli.graph import Graph
+from tests.daemons import AVFS, sh
+
+
+def complete(daemon, line, cwd="/"):
+    """What bash offers, given the word as it breaks it."""
+    word = line.rpartition(" ")[2]
+    word = word[word.index("@") :] if "@" in word else word
+    script = 'eval "$(avfs completion bash)"; COMP_POINT=${#COMP_LINE}; _avfs avfs "$WORD"; echo "${COMPREPLY[@]}"'
+    path = f"{Path(AVFS).parent}:{os.environ['PATH']}"
+    return sh(script, cwd, env=daemon.env | {"COMP_LINE": line, "WORD": word, "PATH": path}).split()
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("avfs sna", ["snapshot"]),
+        ("avfs call ", ["begin", "end"]),
+        ("avfs diff --st", ["--stat"]),
+        ("avfs snapshot -m text ", ["other", "ws"]),
+        ("avfs merge ws --into o", ["other"]),
+        ("avfs restore ws@", ["@green", "@head"]),
+        ("avfs diff @g", ["@green"]),
+        ("avfs create ", []),
+    ],
+)
+def test_bash_completes_commands_options_workspaces_and_snapshots(shared, ws, line, offered):
+    ws.snapshot(name="green")
+    ws.fork("other", mount=False)
+    assert complete(shared, line, ws.path) == offered
+
+
+def test_completing_starts_no_daemon(daemon):
+    assert (complete(daemon, "avfs log "), daemon.pid()) == ([], None)
+
+
+def test_log_draws_a_merge(shared, ws):
+    fork = ws.fork("fork", mount=False)
+    for workspace in (ws, fork):
+        workspace.write(workspace.name, b"x")
+        workspace.snapshot(f"in {workspace.name}")
+    ws.merge(fork)
+    rows = shared.run("log", "ws", "--graph").stdout.splitlines()
+    assert [row[:3].rstrip(" 0123456789abcdef") for row in rows] == ["*", "├─╮", "│ *", "* │", "├─╯", "*"]
+    assert rows[2].endswith("in fork") and rows[3].endswith("in ws")
+
+
+def test_the_graph_crosses_lanes_that_go_on():
+    graph, rows = Graph(), []
+    for commit, *parents in ["adb", "bc", "dfe", "ef", "cf", "f"]:
+        above, row, below = graph.draw(commit, parents)
+        rows += [*above, f"{row} {commit}", *below]
+    assert rows == ["* a", "├─╮", "│ * b", "* │ d", "├─│─╮", "│ │ * e", "│ * │ c", "├─┴─╯", "* f"]
+
+
+def test_long_output_goes_to_a_pager_only_at_a_terminal_and_leaving_it_early_is_no_failure(shared, ws, tmp_path):
+    ws.write("long", b"line\n" * 100_000)
+    env = shared.env | {"AVFS_PAGER": f"head -n 1 > {tmp_path}/paged", "TERM": "xterm"}
+    assert len(shared.run("diff", "ws", env=env).stdout) > 500_000
+    assert not (tmp_path / "paged").exists()
+    ours, theirs = pty.openpty()
+    done = subprocess.run([AVFS, "diff", "ws"], env=env, stdin=theirs, stdout=theirs, stderr=theirs, timeout=100)
+    os.write(theirs, b"end")
+    assert (done.returncode, os.read(ours, 1000)) == (0, b"end")
+    os.close(ours), os.close(theirs)
+    assert (tmp_path / "paged").read_text() == "diff --git a/long b/long\n"
