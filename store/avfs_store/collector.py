@@ -40,6 +40,7 @@ class Collection:
         self._db = db
         # Its own reader, so that it pushes nothing out of the cache that requests use.
         self._reader = Reader(db)
+        self._reader.fetches = False
         self._pace = pace or Pace()
         self._marked = IdSet()
         self._waiting: list[Reference] = []
@@ -143,7 +144,7 @@ class Collection:
                 self._pace()
                 stack.append(((kind, object_id), True))
                 with suppress(Damaged):
-                    stack += ((found, False) for found in graph.references(self._reader, kind, object_id))
+                    stack += ((found, False) for found in graph.known_references(self._reader, kind, object_id))
 
     def _sweep(self, batch: list[ObjectId]) -> bool:
         """False, with nothing deleted, if writers have touched more than can be marked at once."""

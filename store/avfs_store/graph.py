@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from avfs_store import commits, hosts, leases, workspaces
 from avfs_store.database import Txn
 from avfs_store.errors import Damaged
+from avfs_store.fetching import NotFetched
 from avfs_store.files import EXTENTS
 from avfs_store.ids import Kind, ObjectId, Reference
 from avfs_store.names import NAMES
@@ -36,6 +37,8 @@ def known_references(reader: Reader, kind: Kind, object_id: ObjectId) -> list[Re
     """As `references`, but an object that a marker stands for has none."""
     try:
         return references(reader, kind, object_id)
+    except NotFetched:
+        return []  # whoever fetches it leases what it refers to
     except Damaged:
         with reader.db.read() as txn:
             if marker_in(txn.get(Table.OBJECTS, object_id) or b""):

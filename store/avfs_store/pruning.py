@@ -42,6 +42,7 @@ class Pruning:
     def __init__(self, db: Database, policy: Policy, only: set[WorkspaceId] | None, pace: Pace) -> None:
         """With `only`, commits that any other workspace has in its history stay."""
         self._db, self._reader, self._pace = db, Reader(db), pace
+        self._reader.fetches = False
         self._protected = hosts.needed(self._reader)
         self._pointers: dict[bytes, Pointer] = {}
         self._known = IdSet()

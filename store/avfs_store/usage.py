@@ -35,6 +35,7 @@ class Usage:
 
     def __init__(self, db: Database, pace: Pace) -> None:
         self._reader, self._pace = Reader(db), pace
+        self._reader.fetches = False
         self._seen, self._shared = IdSet(), IdSet()
         self._costs: Counter[tuple[WorkspaceId, str, int, str]] = Counter()
         self.needed = 0

@@ -26,7 +26,7 @@ def reach(
             yield object_id
             if kind != Kind.CHUNK:
                 with suppress(Damaged):
-                    waiting += graph.references(reader, kind, object_id)
+                    waiting += graph.known_references(reader, kind, object_id)
 
 
 def weigh(reader: Reader, start: Iterable[Reference], enter: Callable[[Reference], bool], pace: Pace) -> int:

@@ -155,3 +155,33 @@ def test_status_shows_how_far_behind_and_why(shared, ws, folder, tmp_path):
 def test_what_is_no_remote_is_refused(client, url):
     with pytest.raises(avfs.InvalidArgument):
         client.create("ws", mount=False).push(url)
+
+
+def test_a_purged_file_travels_as_purged(client, ws, other, folder, tmp_path):
+    ws.write("leak", data := noise(folder.url, 100))
+    ws.snapshot(name="leaky")
+    (ws.path / "leak").unlink()
+    ws.snapshot()
+    client.purge("ws", "leak")
+    ws.push(folder.url)
+    ws.export(tmp_path / "x.avfs")
+    assert data not in (tmp_path / "x.avfs").read_bytes()
+    for copy in (other.pull("ws", folder.url, lazy=True), other.create("back", tmp_path / "x.avfs")):
+        with pytest.raises(avfs.Purged):
+            copy.read("leak", revision="leaky")
+
+
+def test_an_owner_that_lost_a_race_for_the_next_pointer_is_refused(ws, other, s3, proxy):
+    ws.push(s3.url, options=s3.options)
+    ws.write("a", "1")
+
+    def take_over(method, path, status):
+        if method == "PUT":
+            proxy.meddle = lambda method, path, status: status
+            other.pull("ws", s3.url, options=s3.options, take_over=True)
+        return status
+
+    proxy.meddle = take_over
+    with pytest.raises(avfs.Conflict, match="kept as the fork"):
+        ws.push()
+    assert not other.pull("ws").ls()

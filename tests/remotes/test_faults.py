@@ -60,7 +60,7 @@ def test_a_killed_push_goes_on_where_it_was(daemon, other, s3, proxy, moment):
 def test_a_lazy_read_fails_while_the_remote_is_gone_and_works_when_it_is_back(ws, daemon, s3, proxy):
     ws.write("f", data := random.Random(1).randbytes(5000))
     ws.push(s3.url, options=s3.options)
-    # It goes away during the pull's last request, which is for the rows.
+    # It goes away after the pull's three reads: the index, the commits and the rows.
     reads = iter(range(3))
     proxy.meddle = lambda method, path, status: 403 if "/packs/" in path and next(reads, None) is None else status
     lazy = daemon.client.pull("ws", s3.url, options=s3.options, lazy=True)
@@ -68,6 +68,8 @@ def test_a_lazy_read_fails_while_the_remote_is_gone_and_works_when_it_is_back(ws
         (lazy.path / "f").read_bytes()
     assert caught.value.errno == errno.EIO and lazy.remote().error
     daemon.client.gc()
+    daemon.client.usage()
+    daemon.client.prune(keep=1)
     assert not daemon.client.check().problems
     daemon.stop(signal.SIGKILL)
     proxy.meddle = lambda method, path, status: status

@@ -62,7 +62,7 @@ class Pull:
                 if request.if_head:
                     raise InvalidArgument("a new workspace has no head to make its creation conditional on")
                 hub.lifecycle.check_new(name, self._manner.placement)
-            bucket, link = hub.connect(name, existing and hub.link(existing), given, self._meter)
+            bucket, link = hub.connect(name, hub.link(existing) if existing else None, given, self._meter)
             if existing and not link.number:
                 raise AlreadyExists(
                     f"workspace '{name}' exists here, and is not the one at {link.url}",
