@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from avfs_store import diff, paths, renames, trees
+from avfs_store import diff, git_index, paths, renames, trees
 from avfs_store.conflicts import CACHES, Collision, Reason, Resolution, Rules, merge_file, merged_mode
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
@@ -74,6 +74,12 @@ class TreeMerge:
         path = change.path
         base, ours, theirs = _file(change.old), _file(self._our(path)), _file(change.new)
         entry, reason, clashes = merge_file(self._writer, base, ours, theirs, self._rules)
+        if reason and not self._rules.by_line and (b"/" + path).endswith(b"/.git/index"):
+            # A side that only ran `git status` must not keep the other's commits out.
+            if git_index.stage_the_same(self._writer, base, theirs):
+                entry, reason = ours, None
+            elif git_index.stage_the_same(self._writer, base, ours):
+                entry, reason = theirs, None
         if reason:
             self.collisions.append(
                 Collision(reason, path, "", path if ours else None, path if theirs else None, clashes)

@@ -7,12 +7,14 @@ from avfs_store.calls import Call, Status
 from avfs_store.commits import State
 from avfs_store.conflicts import CACHES, Rules
 from avfs_store.diff import Change
-from avfs_store.errors import FailedPrecondition, NotFound
-from avfs_store.ids import ObjectId
+from avfs_store.errors import Conflict, FailedPrecondition, NotFound
+from avfs_store.ids import ObjectId, short
 from avfs_store.merges import Plan
 from avfs_store.objects import Reader
 from avfs_store.workspaces import Workspace
 from avfs_store.writer import Writer
+
+_CACHE_FILES = {b".coverage", b".eslintcache", b".stylelintcache"}
 
 
 def choose(reader: Reader, workspace: Workspace, number: int, *, force: bool) -> Call:
@@ -27,9 +29,9 @@ def choose(reader: Reader, workspace: Workspace, number: int, *, force: bool) ->
         if not other.after or _did_work(reader, other.before, other.after)
     ]
     if others:
-        raise FailedPrecondition(
+        raise Conflict(
             f"call {call.number} ran at the same time as call {', '.join(map(str, others))}, "
-            "so their changes cannot be told apart",
+            "so their changes cannot be told apart, and nothing changed",
             "--force takes back all that changed while it ran; add --dry-run to see that first",
         )
     return call
@@ -42,6 +44,20 @@ def plan(writer: Writer, workspace: Workspace, call: Call, live: State, now: int
     if planned.state == live and not planned.collisions:
         planned.notices.append(f"nothing that call {call.number} changed is left to take back")
     return planned
+
+
+def passed_over(reader: Reader, workspace: Workspace, head: ObjectId, call: Call) -> list[str]:
+    """For an undo that named no call: a notice if its user may have meant a later change, which is no call."""
+    generation = commits.load(reader, call.after).generation
+    for _, commit in commits.first_parents(reader, head):
+        if commit.generation <= generation:
+            break
+        if commit.cause in ("merge", "refresh", "restore", "pull"):
+            return [
+                f"the {commit.cause} after call {call.number} is not a call, so it stays; "
+                f"'avfs restore {workspace.name}@{short(commit.parents[0])}' goes back to just before it"
+            ]
+    return []
 
 
 def _history(reader: Reader, workspace: Workspace) -> Iterator[tuple[Call, int]]:
@@ -79,7 +95,10 @@ def _latest(reader: Reader, workspace: Workspace) -> Call:
             for other in _overlapping(reader, workspace, call)
         ):
             return call
-    raise NotFound(f"{workspace.name} has no call left to undo", f"'avfs timeline {workspace.name}' lists its calls")
+    raise NotFound(
+        f"{workspace.name} has no call left to undo",
+        f"'avfs timeline {workspace.name}' lists its own calls; 'avfs restore' takes back any other change",
+    )
 
 
 def _overlapping(reader: Reader, workspace: Workspace, call: Call) -> list[Call]:
@@ -95,4 +114,4 @@ def _did_work(reader: Reader, before: ObjectId, after: ObjectId) -> bool:
 
 def _is_cache(change: Change) -> bool:
     folder, name = paths.split(change.path)
-    return name in CACHES or (paths.split(folder)[1], name) == (b".git", b"index")
+    return name in CACHES or name in _CACHE_FILES or (paths.split(folder)[1], name) == (b".git", b"index")

@@ -52,3 +52,19 @@ def test_a_watcher_hears_of_a_deleted_file_that_nobody_had_looked_at(ws):
     with Watcher(ws.mount(), ".") as watcher:
         ws.restore(empty)
         assert watcher.heard() == {"unseen": DELETE}
+
+
+def test_a_watcher_hears_of_what_an_undo_changed_and_not_of_the_later_work_that_it_kept(ws):
+    sh("mkdir src; seq 9 > src/edited; touch src/deleted", ws.path)
+    with ws.call("bad"):
+        sh("sed -i 1d src/edited; rm src/deleted; touch src/added", ws.path)
+    sh("echo 10 >> src/edited; touch src/later", ws.path)
+    with Watcher(ws.path, ".", "src") as watcher:
+        done = ws.undo()
+        assert watcher.heard() == {
+            "src/edited": MODIFY | CLOSE_WRITE,
+            "src/deleted": CREATE | MODIFY | CLOSE_WRITE,
+            "src/added": DELETE,
+        }
+    assert [event.kind for event in ws.events()][-2:] == ["undo", "call-end"]
+    assert ws.snapshot() == done.after

@@ -41,7 +41,7 @@ def test_a_dry_run_gives_the_patch_that_the_undo_then_makes(ws, do):
 
 
 def test_one_undo_after_another_walks_back_and_an_undo_can_be_undone(ws, do):
-    for command in ("touch a", "touch b", "mkdir __pycache__; touch __pycache__/c", "ls"):
+    for command in ("touch a", "touch b", "mkdir __pycache__; touch __pycache__/c .coverage", "ls"):
         do(ws, command)
     with ws.call("the agent's undo tool"):
         assert ws.undo().undone == 2
@@ -74,7 +74,7 @@ def test_undo_takes_back_a_git_commit_and_never_breaks_the_repository(ws, do):
     assert sh("git fsck; git show HEAD:b", ws.path) == "blob\n"
 
 
-def test_overlapping_calls_need_force_unless_the_other_changed_nothing(ws):
+def test_overlapping_calls_need_force_unless_the_other_changed_nothing(shared, ws):
     with ws.call("one"):
         with ws.call("reader"):
             pass
@@ -84,6 +84,39 @@ def test_overlapping_calls_need_force_unless_the_other_changed_nothing(ws):
         ws.write("b", "")
         with pytest.raises(avfs.FailedPrecondition, match="not ended"):
             ws.undo(3)
-    with pytest.raises(avfs.FailedPrecondition, match="same time as call 4"):
-        ws.undo(3)
+    assert "same time as call 4" in shared.run("undo", "ws", "3", status=3).stderr
     assert [it.path for it in ws.undo(3, force=True).changes] == ["b"]
+
+
+@pytest.mark.parametrize(("init", "version"), [("", 2), ("--object-format=sha256", 4)])
+def test_git_status_keeps_no_commit_from_being_undone_or_merged_but_staged_work_does(ws, do, init, version):
+    look = "touch -d @$RANDOM a; git status"
+    do(ws, f"git init -q {init}; echo 1 | tee a ab > b; git add .; git update-index --index-version {version}")
+    do(ws, "git commit -qm one")
+    do(ws, "echo 2 > b; git commit -qam two")
+    fork = ws.fork("fork")
+    do(ws, look)
+    assert ws.undo().undone == 3
+    assert sh("git status --short; git log --format=%s", ws.path) == "one\n"
+    do(fork, look)
+    assert fork.merge(ws).notices == ()
+    assert sh("git status --short; git log --format=%s", fork.path) == "one\n"
+    do(ws, "echo 3 > b; git commit -qam three")
+    do(fork, "echo staged > a; git add a")
+    assert "kept '.git'" in fork.merge(ws).notices[0]
+    assert sh("git show :a", fork.path) == "staged\n"
+
+
+def test_a_plain_undo_says_that_a_later_merge_or_restore_stays_and_how_to_go_back(ws, do):
+    do(ws, "touch a")
+    do(ws, "touch b")
+    fork = ws.fork("fork")
+    fork.write("merged", "")
+    ws.merge(fork)
+    [notice] = ws.undo(dry_run=True).notices
+    assert ws.undo().notices == (notice,) and "the merge after call 2 is not a call" in notice
+    assert [it.name for it in ws.ls()] == ["a", "merged"]
+    ws.restore(notice.split("'")[1].removeprefix("avfs restore "))
+    assert [it.name for it in ws.ls()] == ["a", "b"]
+    assert "the restore after call 1" in ws.undo(dry_run=True).notices[0]
+    assert ws.undo(1).notices == ()

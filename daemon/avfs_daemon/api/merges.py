@@ -71,6 +71,8 @@ class Merges(Service):
         def preview(writer: Writer, live: State) -> tuple[Outcome, State]:
             call = undoing.choose(writer, workspace, request.call, force=request.force)
             plan = undoing.plan(writer, workspace, call, live, time.time_ns())
+            if not request.call:
+                plan.notices.extend(undoing.passed_over(writer, workspace, self.core.pointer(workspace).head, call))
             return Outcome(collisions=plan.collisions, notices=plan.notices, undone=call.number), plan.state
 
         operation, guard = Undo(request.call, request.force), conditions(request.guard, request)

@@ -67,6 +67,8 @@ class Undo(Operation[Outcome], frozen=True):
         if plan.collisions:
             hint = f"undo later calls first, or take a whole file with 'avfs restore {name}@before:{number} -- PATH'"
             raise merges.refusal(f"undoing call {number}", plan.collisions, hint)
+        if not self.number:
+            plan.notices.extend(undoing.passed_over(step.writer, step.workspace, step.head, target))
         call = replace(calls.begin(step, "undo"), input=f'{{"call":{number}}}', undoes=number)
         step.state = plan.state
         step.snapshot("undo", f"Call {call.number}: undo call {number} ({target.tool})", call)
