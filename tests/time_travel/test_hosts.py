@@ -1,6 +1,9 @@
 """apply and refresh."""
 
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -124,3 +127,29 @@ def test_an_unrelated_folder_is_refused(ws, tmp_path):
     for change in (ws.apply, ws.refresh):
         with pytest.raises(avfs.FailedPrecondition, match="not the folder"):
             change(empty)
+
+
+KILLED_AT = """
+import os, signal, sys, avfs
+def die(event, arguments):
+    if event == sys.argv[1] and sys.argv[2] in (os.fsdecode(it) for it in arguments if isinstance(it, bytes)):
+        os.kill(os.getpid(), signal.SIGKILL)
+ws = avfs.connect().workspace("ws")
+sys.addaudithook(die)
+ws.apply()
+"""
+
+
+@pytest.mark.parametrize("moment", ["os.rename b", "os.rename z", "os.remove a"])
+def test_an_apply_that_is_killed_loses_nothing_and_the_next_one_does_the_rest(shared, ws, host, moment):
+    sh("mkdir -m 755 new; echo b > new/b; mv d/a z; sed -i s/1/agent/ f", ws.path)
+    sh("sed -i s/9/user/ f", host)
+    killed = subprocess.run([sys.executable, "-c", KILLED_AT, *moment.split()], env=shared.env, check=False)
+    assert killed.returncode == -signal.SIGKILL and list(host.glob(".avfs-apply-*"))
+    assert (host / "d/a").exists() or (host / "z").exists()
+    assert not [it.path for it in ws.refresh(dry_run=True).changes if "avfs" in it.path]
+    ws.apply()
+    assert sh("sed -n '1p;9p' f; cat new/b z; stat -c %a new; ls -A . d", host).split() == [
+        *("agent", "user", "b", "1", "2", "3", "755"),
+        *(".:", ".git", ".gitignore", "d", "f", "new", "z", "d:", ".env"),
+    ]

@@ -1,6 +1,7 @@
 """Telling the daemon how a folder differs from what it last saw. Only the files that changed are read."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 
@@ -12,6 +13,9 @@ from avfs._transport.connection import Connection
 from avfs._wire import PIECE_BYTES
 from avfs_proto.v1 import common_pb2 as common
 from avfs_proto.v1 import hosts_pb2 as pb
+
+STAGE = re.compile(rb"\.avfs-apply-[0-9a-f]{12}")
+"""The name of the folder in which an apply prepares its files."""
 
 
 def is_unchanged(entry: common.Entry, status: os.stat_result) -> bool:
@@ -29,7 +33,7 @@ class _Comparing(Reading):
         self._unknown: set[bytes] = set()
 
     def excludes(self, path: bytes, is_folder: bool) -> bool:
-        if excluded := super().excludes(path, is_folder):
+        if excluded := bool(STAGE.fullmatch(path)) or super().excludes(path, is_folder):
             self._unknown.add(path)
         return excluded
 

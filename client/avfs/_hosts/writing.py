@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from avfs._errors import Conflict, Error, FailedPrecondition, quoted
-from avfs._hosts.scanning import is_unchanged
+from avfs._hosts.scanning import STAGE, is_unchanged
 from avfs_proto.v1.common_pb2 import KIND_FILE, KIND_FOLDER, KIND_SYMLINK, Entry
 from avfs_proto.v1.hosts_pb2 import HostWrite
 
@@ -31,10 +31,8 @@ class FolderWriter:
     def __exit__(self, *_: object) -> None:
         os.close(self._open[1])
         if self._stage is not None:
-            for name in os.listdir(self._stage):
-                os.unlink(name, dir_fd=self._stage)
             os.close(self._stage)
-            os.rmdir(self._stage_name, dir_fd=self._root)
+            _remove_stage(self._root, self._stage_name)
 
     def stage(self, writes: Iterable[HostWrite]) -> None:
         for write in writes:
@@ -59,16 +57,24 @@ class FolderWriter:
 
     def commit(self) -> None:
         self._check()
-        for path, old, new in reversed(self._writes):
-            if old and not (new and _is_folder(old) == _is_folder(new)):
+        # Only what is in the way goes first: if this is killed, a renamed file is still there under one name.
+        replaced = {path for path, old, new in self._writes if old and new and _is_folder(old) != _is_folder(new)}
+        for path, old, _ in self._writes:
+            if old and path.rpartition(b"/")[0] in replaced:
+                replaced.add(path)
+        for path, old, _ in reversed(self._writes):
+            if old and path in replaced:
                 self._remove(path, old)
         for number, (path, old, new) in enumerate(self._writes):
             if new and _is_folder(new) and not _is_folder(old):
                 parent, name = self._parent(path)
                 with suppress(FileExistsError):
-                    os.mkdir(name, 0o700, dir_fd=parent)
+                    os.mkdir(name, new.mode & 0o777 | 0o700, dir_fd=parent)
             elif new and not _is_folder(new):
                 self._move_in(str(number), path, new)
+        for path, old, new in reversed(self._writes):
+            if old and not new and path not in replaced:
+                self._remove(path, old)
         # Last and deepest first, because a folder's own mode may forbid writing in it.
         for path, _, new in reversed(self._writes):
             if new and _is_folder(new):
@@ -142,6 +148,24 @@ class FolderWriter:
             os.close(descriptor)
             at, descriptor = self._open
         return descriptor
+
+
+def clear_stages(root: int) -> None:
+    """Removes what killed applies have left. The folder must be locked."""
+    for name in os.listdir(root):
+        if STAGE.fullmatch(os.fsencode(name)):
+            with suppress(OSError):  # It may be another user's. No scan looks at it.
+                _remove_stage(root, name)
+
+
+def _remove_stage(root: int, name: str) -> None:
+    stage = os.open(name, _FOLDER, dir_fd=root)
+    try:
+        for staged in os.listdir(stage):
+            os.unlink(staged, dir_fd=stage)
+    finally:
+        os.close(stage)
+    os.rmdir(name, dir_fd=root)
 
 
 def _is_folder(entry: Entry | None) -> bool:

@@ -33,10 +33,12 @@ class HostMethods(WorkspaceHandle):
         What was edited there since is kept. `.git` is never written, and ignored paths only with `ignored`.
         Conflicts and dry runs are as for `merge`, with the folder as "ours".
         """
-        from avfs._hosts.writing import FolderWriter
+        from avfs._hosts.writing import FolderWriter, clear_stages
 
         report, guard = reporting(dry_run, detail, fold), _wire.guard(request_id, if_head)
         with self._scanned(folder, applying=True, ignored=ignored) as (host, root, notices), FolderWriter(root) as out:
+            if not dry_run:
+                clear_stages(root)
             request = pb.ApplyRequest(
                 folder=host, paths=_wire.paths(paths), ignored=ignored, reporting=report, guard=guard
             )
