@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -111,6 +111,8 @@ class Owner:
             # A late save would raise the epoch, and so lock the next owner out of its own work.
             if self._closed:
                 raise FailedPrecondition(f"this process no longer owns workspace '{self.workspace.name}'")
+            if isinstance(operation, ReadState) and not (tree.unsaved.is_set() or self._leased or request.id):
+                return cast(R, self._pointer.state), None
             save = Save(tree)
             try:
                 with Writer(self._reader, self.workspace.id) as writer:
