@@ -185,3 +185,15 @@ def test_an_owner_that_lost_a_race_for_the_next_pointer_is_refused(ws, other, s3
     with pytest.raises(avfs.Conflict, match="kept as the fork"):
         ws.push()
     assert not other.pull("ws").ls()
+
+
+def test_only_the_daemons_owner_chooses_a_url(shared, ws, folder, tmp_path):
+    with avfs.connect(home=shared.folder, token=shared.client.create_token(admin=True).secret) as admin:
+        for refused in (lambda: admin.workspace("ws").push(folder.url), lambda: admin.pull("new", folder.url)):
+            with pytest.raises(avfs.PermissionDenied):
+                refused()
+    assert not (tmp_path / "remote").exists()
+    ws.push(folder.url)
+    ws.write("a", "1")
+    with avfs.connect(home=shared.folder, token=shared.client.create_token("ws").secret) as agent:
+        assert agent.workspace("ws").push().head == ws.head
