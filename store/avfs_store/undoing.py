@@ -1,13 +1,14 @@
 """Which call an undo takes back, and whether that call's changes can be told from those of others."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from avfs_store import calls, commits, diff, kv, merges, paths, revisions
 from avfs_store.calls import Call, Status
-from avfs_store.commits import State
+from avfs_store.commits import Commit, State
 from avfs_store.conflicts import CACHES, Rules
 from avfs_store.diff import Change
-from avfs_store.errors import Conflict, FailedPrecondition, NotFound
+from avfs_store.errors import Conflict, FailedPrecondition, NotFound, Pruned
 from avfs_store.ids import ObjectId, short
 from avfs_store.merges import Plan
 from avfs_store.objects import Reader
@@ -17,9 +18,9 @@ from avfs_store.writer import Writer
 _CACHE_FILES = {b".coverage", b".eslintcache", b".stylelintcache"}
 
 
-def choose(reader: Reader, workspace: Workspace, number: int, *, force: bool) -> Call:
+def choose(reader: Reader, workspace: Workspace, head: ObjectId, number: int, *, force: bool) -> Call:
     """Call `number`, or with 0 the last one that is worth undoing. So one undo after another walks back."""
-    call = _numbered(reader, workspace, number) if number else _latest(reader, workspace)
+    call = _numbered(reader, workspace, head, number) if number else _latest(reader, workspace, head)
     # An undo is one step, so nothing else falls between its two commits.
     if force or call.undoes:
         return call
@@ -48,10 +49,7 @@ def plan(writer: Writer, workspace: Workspace, call: Call, live: State, now: int
 
 def passed_over(reader: Reader, workspace: Workspace, head: ObjectId, call: Call) -> list[str]:
     """For an undo that named no call: a notice if its user may have meant a later change, which is no call."""
-    generation = commits.load(reader, call.after).generation
-    for _, commit in commits.first_parents(reader, head):
-        if commit.generation <= generation:
-            break
+    for _, commit in _since(reader, head, call.after):
         if commit.cause in ("merge", "refresh", "restore", "pull"):
             return [
                 f"the {commit.cause} after call {call.number} is not a call, so it stays; "
@@ -60,22 +58,41 @@ def passed_over(reader: Reader, workspace: Workspace, head: ObjectId, call: Call
     return []
 
 
-def _history(reader: Reader, workspace: Workspace) -> Iterator[tuple[Call, int]]:
-    """Newest first, each with the call that has undone it, or 0. An undo that was undone does not count."""
+def _since(reader: Reader, head: ObjectId, earlier: ObjectId) -> Iterator[tuple[ObjectId, Commit]]:
+    generation = commits.load(reader, earlier).generation
+    return takewhile(lambda found: found[1].generation > generation, commits.first_parents(reader, head))
+
+
+def _history(reader: Reader, workspace: Workspace, head: ObjectId) -> Iterator[tuple[Call, int]]:
+    """Newest first, each with the call that has undone it, or 0. An undo that was taken back does not count."""
     undone: dict[int, int] = {}
+    restores: list[tuple[ObjectId, Commit]] = []
     for call in calls.timeline(reader.db, workspace.id, reverse=True):
         if call.undoes and call.number not in undone:
-            undone[call.undoes] = call.number
+            restores += [found for found in _since(reader, head, call.after) if found[1].cause == "restore"]
+            head = call.after
+            if not any(_takes_back(reader, commit.parents[0], restore, call) for restore, commit in restores):
+                undone.setdefault(call.undoes, call.number)
         yield call, undone.get(call.number, 0)
 
 
-def _numbered(reader: Reader, workspace: Workspace, number: int) -> Call:
+def _takes_back(reader: Reader, before: ObjectId, after: ObjectId, call: Call) -> bool:
+    """Whether the step between two commits left all that the call changed as the call had found it."""
+    try:
+        changed = {*_work(reader, call.before, call.after)}
+        was_back, is_back = (changed.isdisjoint(_work(reader, call.before, commit)) for commit in (before, after))
+    except Pruned:
+        return False
+    return is_back and not was_back
+
+
+def _numbered(reader: Reader, workspace: Workspace, head: ObjectId, number: int) -> Call:
     call = revisions.find_call(reader, workspace, number)
     if call.status == Status.PENDING:
         raise FailedPrecondition(
             f"call {number} in {workspace.name} has not ended", f"run 'avfs call end {workspace.name} {number}' first"
         )
-    if by := next(by for other, by in _history(reader, workspace) if other.number == number):
+    if by := next(by for other, by in _history(reader, workspace, head) if other.number == number):
         raise FailedPrecondition(
             f"call {number} in {workspace.name} has already been undone, by call {by}",
             f"'avfs undo {workspace.name} {by}' brings it back",
@@ -83,8 +100,8 @@ def _numbered(reader: Reader, workspace: Workspace, number: int) -> Call:
     return call
 
 
-def _latest(reader: Reader, workspace: Workspace) -> Call:
-    for call, undone_by in _history(reader, workspace):
+def _latest(reader: Reader, workspace: Workspace, head: ObjectId) -> Call:
+    for call, undone_by in _history(reader, workspace, head):
         if undone_by or call.undoes or not call.after or not _did_work(reader, call.before, call.after):
             continue
         # An agent's own undo tool is a call around an undo.
@@ -106,10 +123,15 @@ def _overlapping(reader: Reader, workspace: Workspace, call: Call) -> list[Call]
 
 
 def _did_work(reader: Reader, before: ObjectId, after: ObjectId) -> bool:
-    if before == after:
-        return False
-    old, new = commits.state_of(reader, before), commits.state_of(reader, after)
-    return any(diff.changes(reader, old.root, new.root, skip=_is_cache)) or any(kv.changes(reader, old.kv, new.kv))
+    return next(_work(reader, before, after), None) is not None
+
+
+def _work(reader: Reader, before: ObjectId, after: ObjectId) -> Iterator[bytes | str]:
+    """The paths and the keys that differ, caches aside."""
+    if before != after:
+        old, new = commits.state_of(reader, before), commits.state_of(reader, after)
+        yield from (change.path for change in diff.changes(reader, old.root, new.root, skip=_is_cache))
+        yield from (key for key, _, _ in kv.changes(reader, old.kv, new.kv))
 
 
 def _is_cache(change: Change) -> bool:

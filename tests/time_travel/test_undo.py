@@ -118,5 +118,17 @@ def test_a_plain_undo_says_that_a_later_merge_or_restore_stays_and_how_to_go_bac
     assert [it.name for it in ws.ls()] == ["a", "merged"]
     ws.restore(notice.split("'")[1].removeprefix("avfs restore "))
     assert [it.name for it in ws.ls()] == ["a", "b"]
-    assert "the restore after call 1" in ws.undo(dry_run=True).notices[0]
+    assert "the restore after call 2" in ws.undo(dry_run=True).notices[0]
     assert ws.undo(1).notices == ()
+
+
+def test_a_call_whose_undo_a_restore_has_taken_back_can_be_undone_again(ws, do):
+    for name in "ab":
+        do(ws, f"touch {name}")
+    first = ws.undo()
+    ws.write("other", "")
+    ws.restore(first.before, ["other"])
+    assert ws.undo(dry_run=True).undone == 1
+    ws.restore(first.before)
+    assert ws.undo(2, dry_run=True).undone == ws.undo().undone == 2
+    assert ws.undo().undone == 1 and ws.ls() == []

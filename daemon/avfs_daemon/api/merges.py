@@ -69,10 +69,11 @@ class Merges(Service):
         workspace = self.core.workspace(request.workspace)
 
         def preview(writer: Writer, live: State) -> tuple[Outcome, State]:
-            call = undoing.choose(writer, workspace, request.call, force=request.force)
+            head = self.core.pointer(workspace).head
+            call = undoing.choose(writer, workspace, head, request.call, force=request.force)
             plan = undoing.plan(writer, workspace, call, live, time.time_ns())
             if not request.call:
-                plan.notices.extend(undoing.passed_over(writer, workspace, self.core.pointer(workspace).head, call))
+                plan.notices.extend(undoing.passed_over(writer, workspace, head, call))
             return Outcome(collisions=plan.collisions, notices=plan.notices, undone=call.number), plan.state
 
         operation, guard = Undo(request.call, request.force), conditions(request.guard, request)

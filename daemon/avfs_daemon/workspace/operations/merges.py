@@ -61,7 +61,7 @@ class Undo(Operation[Outcome], frozen=True):
     def apply(self, step: Step) -> Outcome:
         from avfs_store import merges, undoing
 
-        target = undoing.choose(step.writer, step.workspace, self.number, force=self.force)
+        target = undoing.choose(step.writer, step.workspace, step.head, self.number, force=self.force)
         number, name = target.number, step.workspace.name
         plan = undoing.plan(step.writer, step.workspace, target, step.state, step.now)
         if plan.collisions:
