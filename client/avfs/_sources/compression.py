@@ -1,6 +1,7 @@
 """An archive's plain bytes, whichever way it was compressed. Its content decides, not its name."""
 
 import io
+from functools import partial
 from typing import IO, Any
 
 _MAX_WINDOW = 256 << 20
@@ -86,7 +87,7 @@ class _Xz:
         import lzma
 
         self._file = file
-        self._new = lambda: lzma.LZMADecompressor(memlimit=_MAX_WINDOW + (1 << 20))
+        self._new = partial(lzma.LZMADecompressor, memlimit=_MAX_WINDOW + (1 << 20))
         self._stream = self._new()
 
     def read(self, size: int) -> bytes:
