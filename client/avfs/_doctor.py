@@ -8,11 +8,12 @@ import shutil
 import stat
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from avfs import _mount_table
 from avfs._client import Client
-from avfs._errors import Error
+from avfs._errors import Error, PermissionDenied
 from avfs._transport import launcher
 from avfs._transport.connection import Connection
 from avfs_proto.home import Home
@@ -153,9 +154,11 @@ def _daemon(address: str | None, home: Home | None, token: str | None) -> Findin
             # Closing the client is what ends a request to a daemon that hangs.
             alarm = threading.Timer(_DAEMON_SECONDS, client.close)
             alarm.start()
+            status = None
             try:
-                status = client.status()
                 failed = [info for info in client.list() if info.mount_error]
+                with suppress(PermissionDenied):
+                    status = client.status()
             except Error:
                 if client._connection.closed:
                     return Finding("daemon", Verdict.FAILED, f"it has not answered in {_DAEMON_SECONDS} s", log)
@@ -167,4 +170,9 @@ def _daemon(address: str | None, home: Home | None, token: str | None) -> Findin
     if failed:
         detail = f"it could not mount {failed[0].name}: {failed[0].mount_error}"
         return Finding("daemon", Verdict.FAILED, detail, f"put that right, and run 'avfs mount {failed[0].name}'")
+    if status is None:
+        return Finding("daemon", Verdict.OK, "it accepts this token, which is for a workspace and its forks")
+    if status.settings_error:
+        detail = f"it runs with its earlier settings: {status.settings_error}"
+        return Finding("daemon", Verdict.WARNING, detail, "correct its config.toml, and run 'avfs daemon restart'")
     return Finding("daemon", Verdict.OK, f"pid {status.pid}, version {status.version}")

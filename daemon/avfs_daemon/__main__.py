@@ -26,6 +26,7 @@ _ALREADY_RUNNING = 3
 _INHERITED_LOCK = "AVFS_INHERITED_LOCK"
 _EARLIER_CONFIG = "AVFS_EARLIER_CONFIG"
 _FORCED_CONFIG = "AVFS_FORCED_CONFIG"
+_SETTINGS_ERROR = "AVFS_SETTINGS_ERROR"
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
@@ -48,7 +49,7 @@ def main() -> int:
         # Some mistakes show only in use, such as a port that is taken.
         if earlier and lock is not None:
             log.error("going back to the earlier settings: %s (%s)", error.message, error.hint)
-            _start_afresh(lock, notifier.environment | {_FORCED_CONFIG: earlier})
+            _start_afresh(lock, notifier.environment | {_FORCED_CONFIG: earlier, _SETTINGS_ERROR: error.message})
         print(f"avfs: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""), file=sys.stderr)
         return 1
     except OSError as error:
@@ -105,7 +106,8 @@ def _serve(home: Home, settings: config.Config, notifier: Notifier) -> bool:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     logs.start(logs.Settings(settings.log.level, settings.log.format, settings.log.max_size, home.log))
-    return running.serve(Core(home, settings), notifier, _SIGNALS)
+    failure = os.fsencode(os.environ.pop(_SETTINGS_ERROR, "")).decode(errors="replace")
+    return running.serve(Core(home, settings, failure), notifier, _SIGNALS)
 
 
 if __name__ == "__main__":

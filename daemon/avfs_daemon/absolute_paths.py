@@ -21,7 +21,7 @@ def warnings(reader: Reader, root: Entry) -> list[str]:
                 "its editable installs use the original folder"
             )
         git = trees.child(reader, folder, b".git")
-        if git and git.is_file and files.read(reader, git, 0, 9) == b"gitdir: /":
+        if git and git.is_file and not files.is_purged(reader, git) and files.read(reader, git, 0, 9) == b"gitdir: /":
             found.append(
                 f"{quoted(paths.join(folder.name, b'.git'))} belongs to a git worktree: outside 'avfs run', git "
                 "writes to the original repository"

@@ -31,9 +31,10 @@ class Revision(NamedTuple):
 
 
 class Core:
-    def __init__(self, home: Home, settings: config.Config | None = None) -> None:
+    def __init__(self, home: Home, settings: config.Config | None = None, settings_error: str = "") -> None:
         self.home = home
         self.config = settings or config.load(home.config)
+        self.settings_error = settings_error
         self.db = Database(Path(home.store))
         self.open_requests = access.OpenRequests(self.config.limits.streams, self.config.limits.streams_per_token)
         self.reader = Reader(self.db)

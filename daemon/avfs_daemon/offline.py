@@ -1,4 +1,7 @@
-"""Work that needs a stopped daemon: `python -m avfs_daemon.offline compact`, or `restore FILE`. It answers in JSON."""
+"""Work that needs a stopped daemon: `python -m avfs_daemon.offline compact`, or `restore FILE [accept-damage]`.
+
+It answers in JSON.
+"""
 
 import json
 import os
@@ -18,7 +21,8 @@ def _perform(home: Home, action: str, *operands: str) -> dict[str, object]:
         raise Unavailable("another command has started the daemon again", "pause what uses avfs, and try again")
     store = Path(home.store)
     if action == "restore":
-        kept = rewriting.restore(store, Path(operands[0]), lambda path: is_within(path, os.fsencode(home.mounts)))
+        mounts, accept = os.fsencode(home.mounts), "accept-damage" in operands[1:]
+        kept = rewriting.restore(store, Path(operands[0]), lambda path: is_within(path, mounts), accept_damage=accept)
         return {"kept": kept and str(kept)}
     done = rewriting.compact(store)
     return {"objects": done.objects, "freed": done.freed, "size": (store / "data.mdb").stat().st_size}

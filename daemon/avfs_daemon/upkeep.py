@@ -6,7 +6,7 @@ import time
 from typing import NamedTuple
 
 from avfs_daemon.config import Config
-from avfs_store import sizes, touches
+from avfs_store import room, sizes, touches, workspaces
 from avfs_store.collector import Collected, Collection
 from avfs_store.database import Database
 from avfs_store.errors import Error
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 _AFTER_RELEASE_SECONDS = 60
 _POLICY_SECONDS = 3600
+_SHORT_OF_ROOM = 64 << 20
 _AT_LEAST_EVERY_NS = 86400 * 10**9
 
 
@@ -45,6 +46,7 @@ class Upkeep:
         self._db, self._gc = db, config.gc
         kept = config.retention
         self.policy = Limits(kept.older_than, kept.keep, kept.budget, kept.events_older_than, kept.keep_events)
+        self._saves_when_short: list[int] = []
         self.turn = threading.RLock()
         """Held by whatever collects, prunes, purges or measures."""
 
@@ -81,20 +83,34 @@ class Upkeep:
             time.sleep(_POLL_SECONDS)
             began = time.monotonic()
             try:
-                due = self._is_due(began - last)
+                short = self._may_make_room()
+                due = short or self._is_due(began - last)
                 if any(self.policy) and (began >= policy_at or (due and self.policy.budget)):
                     policy_at = began + _POLICY_SECONDS
                     if over := self.prune(self.policy, None, Pace()).over_budget:
                         log.warning("the store is %d bytes over its budget, with nothing left to prune", over)
-                if due and self._gc.auto and self._is_due(began - last):
+                if due and self._gc.auto and (short or self._is_due(began - last)):
                     self.collect(Pace())
                 if due:
                     last = time.monotonic()
             except Error as error:
                 log.error("cannot collect or prune: %s (%s)", error.message, error.hint)
                 time.sleep(_AFTER_RELEASE_SECONDS)
+            except Exception:
+                log.exception("cannot collect or prune")
+                time.sleep(_AFTER_RELEASE_SECONDS)
             # At most a quarter of one core, however fast the writers are.
             time.sleep(3 * (time.monotonic() - began))
+
+    def _may_make_room(self) -> bool:
+        """A full store cannot grow into a collection, so there any save or deleted workspace calls for one."""
+        disk = room.measure(self._db)
+        if disk.free >= min(_SHORT_OF_ROOM, disk.disk // 4):
+            return False
+        with self._db.read() as txn:
+            saves = [pointer.epoch for _, pointer in workspaces.POINTERS.scan(txn)]
+        before, self._saves_when_short = self._saves_when_short, saves
+        return saves != before
 
     def _is_due(self, since_last: float) -> bool:
         with self._db.read() as txn:

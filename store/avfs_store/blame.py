@@ -1,23 +1,27 @@
 """The commit behind each line of a file and each of its versions, across forks, merges and renames."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-from avfs_store import commits, diff, lines, renames, trees
+from avfs_store import commits, diff, files, lines, renames, trees
 from avfs_store.commits import Commit
 from avfs_store.diff import Change
 from avfs_store.entries import Entry
-from avfs_store.errors import InvalidArgument, NotFound, quoted
+from avfs_store.errors import Damaged, InvalidArgument, NotFound, Pruned, quoted
 from avfs_store.ids import NOTHING, ObjectId
 from avfs_store.objects import Reader
 from avfs_store.paths import Selection
+from avfs_store.tables import Table
+
+T = TypeVar("T")
 
 
 class Line(NamedTuple):
     text: bytes
     commit: ObjectId  # NOTHING if no commit holds it yet
     path: bytes  # the file's path there
-    boundary: bool = False  # what came before that commit is pruned, so the line may be older
+    boundary: bool = False  # what came before that commit is pruned or purged, so the line may be older
 
 
 class _Suspects(NamedTuple):
@@ -28,7 +32,11 @@ class _Suspects(NamedTuple):
 
 
 def blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Line]:
-    """`root` is the state of `head`, or a live state that is ahead of it."""
+    """`root` is the state of `head`, or a live state that is ahead of it. The caller pins both."""
+    return _beside_pruning(reader, partial(_blame, reader, root, head, path))
+
+
+def _blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Line]:
     followed, file = trees.follow(reader, root, path)
     if file is None:
         raise NotFound(f"no path {quoted(path)} in that revision", "'avfs log REV -- PATH' shows when it was there")
@@ -38,11 +46,14 @@ def blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Line
     found = [Line(line, NOTHING, followed) for line in text]
     waiting: dict[ObjectId, dict[bytes, _Suspects]] = {}
 
-    def pass_on(root: Entry, path: bytes, suspects: _Suspects, parent: ObjectId) -> None:
+    def pass_on(root: Entry, path: bytes, suspects: _Suspects, parent: ObjectId) -> bool:
+        """False if the parent's version has been purged."""
         parent_root = commits.state_of(reader, parent).root
         old_path, old = earlier(reader, parent_root, root, path)
         if old is None or not old.is_file or not suspects.numbers:
-            return
+            return True
+        if files.is_purged(reader, old):
+            return False
         if diff.same_content(reader, old, suspects.file):
             passed = dict(suspects.numbers)
             suspects.numbers.clear()
@@ -53,18 +64,19 @@ def blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Line
             numbers = waiting.setdefault(parent, {}).setdefault(old_path, _Suspects(old, {})).numbers
             for index, finals in passed.items():
                 numbers[index] = numbers[index] + finals if index in numbers else finals
+        return True
 
-    pass_on(root, followed, _Suspects(file, {index: [index] for index in range(len(text))}), head)
+    if start := _readable(reader, head):
+        pass_on(root, followed, _Suspects(file, {index: [index] for index in range(len(text))}), start)
     for commit_id, commit in commits.ancestors(reader, head):
         if not waiting:
             break
         for at, suspects in waiting.pop(commit_id, {}).items():
             parents = tuple(_readable(reader, parent) for parent in commit.parents)
-            for parent in filter(None, parents):
-                pass_on(commit.state.root, at, suspects, parent)
+            compared = [pass_on(commit.state.root, at, suspects, parent) for parent in filter(None, parents)]
             for finals in suspects.numbers.values():
                 for index in finals:
-                    found[index] = Line(text[index], commit_id, at, parents != commit.parents)
+                    found[index] = Line(text[index], commit_id, at, parents != commit.parents or not all(compared))
     return found
 
 
@@ -98,21 +110,44 @@ def versions(reader: Reader, head: ObjectId, selection: Selection) -> Iterator[t
     """The commits that changed a path, or the file under an older name. A merge must differ from every parent."""
     wanted = {head: set(selection.paths)}
     for commit_id, commit in commits.ancestors(reader, head):
-        here, root = wanted.pop(commit_id), commit.state.root
-        pruned = commits.is_pruned(reader, commit_id)
-        differs = bool(commit.parents) or (not pruned and any(trees.find(reader, root, path) for path in here))
-        for parent in commit.parents:
-            there = wanted.setdefault(parent, set())
-            readable = None if pruned else _readable(reader, parent)
-            if readable is None:
-                there |= here
-                differs = differs and not pruned and any(trees.find(reader, root, path) for path in here)
-                continue
-            old = commits.state_of(reader, readable).root
-            there |= {earlier(reader, old, root, path)[0] for path in here}
-            differs = differs and any(diff.changes(reader, old, root, Selection(here)))
+        differs, names = _beside_pruning(reader, partial(_compare, reader, commit_id, wanted.pop(commit_id)))
+        for parent, there in zip(commit.parents, names, strict=True):
+            wanted.setdefault(parent, set()).update(there)
         if differs and commit.cause != "applied":
             yield commit_id, commit
+
+
+def _compare(reader: Reader, commit_id: ObjectId, here: set[bytes]) -> tuple[bool, list[set[bytes]]]:
+    """Whether the commit changed one of the paths, and what each of its parents calls them."""
+    commit = commits.load(reader, commit_id)
+    if commits.is_pruned(reader, commit_id):
+        return False, [here] * len(commit.parents)
+    root, differs, names = commit.state.root, True, []
+    for parent in commit.parents or (None,):
+        if readable := parent and _readable(reader, parent):
+            old = commits.state_of(reader, readable).root
+            names.append({earlier(reader, old, root, path)[0] for path in here})
+            differs = differs and any(diff.changes(reader, old, root, Selection(here)))
+        else:
+            names.append(here)
+            differs = differs and any(trees.find(reader, root, path) for path in here)
+    return differs, names[: len(commit.parents)]
+
+
+def _beside_pruning(reader: Reader, read: Callable[[], T]) -> T:
+    """A pin on a commit does not keep the files of those behind it. If any were pruned meanwhile, read again."""
+
+    def pruned() -> int:
+        with reader.db.read() as txn:
+            return int(txn.raw.stat(txn.handles[Table.PRUNED])["entries"])
+
+    while True:
+        before = pruned()
+        try:
+            return read()
+        except (Damaged, Pruned):
+            if pruned() == before:
+                raise
 
 
 def _readable(reader: Reader, commit_id: ObjectId) -> ObjectId | None:

@@ -127,7 +127,7 @@ class Check:
     def _pinned_workspace(self, workspace: Workspace, pointer: Pointer, sound: set[ObjectId]) -> Iterator[Problem]:
         self._present(graph.held_by(pointer))
         for call in calls.timeline(self._db, workspace.id):
-            if not self._present([(Kind.COMMIT, commit) for commit in (call.before, call.after) if commit]):
+            if self._has_lost_a_commit(workspace, call.number):
                 yield Problem(f"call {call.number} has lost a commit", workspace.name)
         if self._faults:
             yield from self._affected(workspace, pointer)
@@ -135,6 +135,14 @@ class Check:
             sound.add(pointer.state.root.content)
             for path, message in inconsistencies(self._reader, pointer.state.root):
                 yield Problem(message, workspace.name, path=path)
+
+    def _has_lost_a_commit(self, workspace: Workspace, number: int) -> bool:
+        """In one transaction: the call may be newer than the pin, and have gone with its workspace since."""
+        with self._db.read() as txn:
+            call = calls.get(txn, workspace.id, number)
+            held = [(Kind.COMMIT, commit) for commit in (call.before, call.after) if commit] if call else []
+            lost = [found for found in held if (txn.get(Table.OBJECTS, found[1]) or b"\0")[0] != Kind.COMMIT]
+        return not self._present(lost)
 
     def _affected(self, workspace: Workspace, pointer: Pointer) -> Iterator[Problem]:
         """Each damaged version of each path, at the newest place where the workspace has it."""

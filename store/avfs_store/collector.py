@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import NamedTuple
 
-from avfs_store import graph, repacking, requests, sizes, touches
+from avfs_store import graph, hosts, repacking, requests, sizes, touches
 from avfs_store.database import Database, Txn
 from avfs_store.errors import Damaged, Error
 from avfs_store.id_set import IdSet
@@ -57,6 +57,8 @@ class Collection:
         """The run, with a pause wherever other transactions can come between its own."""
         db = self._db
         readers = db.env.reader_check()
+        with suppress(Damaged):
+            hosts.forget_unused(self._reader)
         with db.write() as txn:
             touches.begin(txn)
             size = sizes.in_use(txn)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from avfs_store import diff, file_writer, line_merge, lines
+from avfs_store import diff, file_writer, files, line_merge, lines
 from avfs_store.entries import KIND_BITS, Entry
 from avfs_store.line_merge import Clash
 from avfs_store.workspaces import DEFAULT_OPAQUE
@@ -79,7 +79,7 @@ def merge_file(writer: Writer, base: Entry | None, ours: Entry | None, theirs: E
     for unchanged, changed in ((theirs, ours), (ours, theirs)):
         if base and any(diff.same_content(writer, unchanged, other) for other in (base, changed)):
             return FileMerge(replace(changed, mode=mode))
-    if not (rules.by_line and ours.is_file):
+    if not (rules.by_line and ours.is_file) or any(files.is_purged(writer, side) for side in (base, ours, theirs)):
         return FileMerge(chosen, reason)
     old, mine, other = (lines.text_of(writer, side) for side in (base, ours, theirs))
     if old is None or mine is None or other is None:

@@ -1,5 +1,6 @@
 """The append-only event log. Numbers are store-wide and have no gaps; one record holds all the events of one save."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -59,6 +60,11 @@ def append(txn: Txn, workspace: Workspace, events: Sequence[Event]) -> None:
     txn.set_counter(_COUNTER, last)
     txn.put(Table.EVENTS, number_key(last), codec.compress(data))
     txn.put(Table.WORKSPACE_EVENTS, workspace.id + number_key(last), b"")
+
+
+def log_for_store(txn: Txn, kind: str, detail: str) -> None:
+    """An action on the whole store, which belongs to no workspace."""
+    append(txn, Workspace(WorkspaceId(bytes(16)), "", 0), [Event(time.time_ns(), kind, detail=detail)])
 
 
 def read(db: Database, workspace_id: WorkspaceId | None = None, after: int = 0) -> Iterator[Logged]:

@@ -7,8 +7,9 @@ import msgspec
 from avfs_store.entries import Entry
 from avfs_store.errors import Damaged
 from avfs_store.ids import Kind, ObjectId, short
-from avfs_store.objects import Reader
+from avfs_store.objects import Marker, Reader, marker_in
 from avfs_store.pages import Page, Paged
+from avfs_store.tables import Table
 
 _PIECE = 1 << 20
 
@@ -68,6 +69,17 @@ def stream(reader: Reader, file: Entry, offset: int = 0, stop: int | None = None
     stop = file.size if stop is None else min(stop, file.size)
     for start in range(offset, stop, _PIECE):
         yield read(reader, file, start, min(_PIECE, stop - start))
+
+
+def is_purged(reader: Reader, entry: Entry | None) -> bool:
+    """Whether it is a file that has lost any of its bytes to a purge."""
+    if entry is None or not entry.is_file:
+        return False
+    for extent in extents(reader, entry):
+        with reader.db.read() as txn:
+            if marker_in(txn.get(Table.OBJECTS, extent.chunk) or b"") == Marker.PURGED:
+                return True
+    return False
 
 
 def same_bytes(reader: Reader, first: Entry, second: Entry) -> bool:

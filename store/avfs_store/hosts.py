@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 from blake3 import blake3
 
-from avfs_store import commits, diff, paths, workspaces
+from avfs_store import commits, diff, files, paths, workspaces
 from avfs_store.commits import Commit, State
 from avfs_store.database import Records, Txn
 from avfs_store.diff import Change
@@ -42,6 +42,7 @@ class Portion(NamedTuple):
     edits: dict[bytes, Entry | None]
     ignored: list[bytes]
     excluded: list[bytes]
+    purged: list[bytes]
 
 
 HOSTS = Records(Table.HOSTS, Host)
@@ -73,10 +74,10 @@ def base(reader: Reader, host_head: ObjectId, head: ObjectId) -> Base:
 def needed(reader: Reader) -> set[ObjectId]:
     """The commits whose files the next apply or refresh of any workspace reads. They must not be pruned."""
     with reader.db.read() as txn:
-        heads = [(it, workspaces.pointer(txn, it).head) for it in workspaces.every(txn)]
+        living = [(it, workspaces.pointer(txn, it).head) for it in workspaces.every(txn)]
         folders = list(HOSTS.scan(txn))
     found = {commit for _, host in folders for commit in (host.head, host.pending)}
-    for workspace, head in heads:
+    for workspace, head in living:
         first = origin(reader, head) if workspace.source or folders else NOTHING
         own = [host for at, host in folders if at.startswith(first)]
         if workspace.source and key(first, workspace.source) not in dict(folders):
@@ -84,6 +85,14 @@ def needed(reader: Reader) -> set[ObjectId]:
         for host in own:
             found.update(base(reader, host.head, head))
     return found - {NOTHING}
+
+
+def heads(reader: Reader, head: ObjectId) -> list[ObjectId]:
+    """The newest commits of the folders that a workspace with this head shares."""
+    with reader.db.read() as txn:
+        folders = list(HOSTS.scan(txn))
+    first = origin(reader, head) if folders else NOTHING
+    return [commit for at, host in folders if at.startswith(first) for commit in (host.head, host.pending) if commit]
 
 
 def held(txn: Txn) -> Iterator[ObjectId]:
@@ -95,8 +104,8 @@ def forget_unused(reader: Reader) -> None:
     """Drop the folders whose workspaces have all been deleted."""
     with reader.db.read() as txn:
         folders = [at for at, _ in txn.scan(Table.HOSTS)]
-        heads = [pointer.head for _, pointer in workspaces.POINTERS.scan(txn)] if folders else []
-    living = tuple({origin(reader, head) for head in heads})
+        tips = [pointer.head for _, pointer in workspaces.POINTERS.scan(txn)] if folders else []
+    living = tuple({origin(reader, head) for head in tips})
     if unused := [at for at in folders if not at.startswith(living)]:
         with reader.db.write() as txn:
             for at in unused:
@@ -115,7 +124,7 @@ def portion(
     reader: Reader, workspace: Workspace, old: Entry, new: Entry, selection: Selection | None, *, ignored: bool
 ) -> Portion:
     """The changes that may go to a host folder, and the paths that were held back."""
-    found = Portion({}, [], [])
+    found = Portion({}, [], [], [])
     ignores = GitIgnores(reader, new), GitIgnores(reader, old)
     excluded = Patterns(workspace.excluded, strict=False)
     staying = []
@@ -127,6 +136,9 @@ def portion(
             held_back = []
         elif excluded.verdict(path, is_folder):
             held_back = found.excluded
+        elif files.is_purged(reader, after or before):
+            # A purge takes the file out of the workspace. The folder then has the only copy, which must stay.
+            held_back = found.purged
         elif ignored or not (
             (is_folder and is_opaque(name, workspace.opaque)) or ignores[after is None].ignores(path, is_folder)
         ):

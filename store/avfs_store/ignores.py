@@ -48,7 +48,7 @@ class GitIgnores:
 
     def _own(self, path: bytes, folder: Entry | None) -> list[tuple[bytes, Patterns]]:
         file = folder and trees.child(self._reader, folder, b".gitignore")
-        if file is None or not file.is_file:
+        if file is None or not file.is_file or files.is_purged(self._reader, file):
             return []
         data = files.read(self._reader, file, 0, _MAX_IGNORE_BYTES).removeprefix(codecs.BOM_UTF8)
         return [(path, Patterns(map(os.fsdecode, data.splitlines()), strict=False))]

@@ -8,7 +8,7 @@ import msgspec
 
 from avfs_store import diff, edits, file_writer, files, paths, trees
 from avfs_store.entries import Entry
-from avfs_store.errors import InvalidArgument, quoted
+from avfs_store.errors import InvalidArgument, Purged, quoted
 from avfs_store.objects import Reader
 from avfs_store.writer import Writer
 
@@ -84,7 +84,7 @@ def items(reader: Reader, folder: Entry, prefix: str = "") -> Iterator[tuple[str
         elif entry.name > start:
             break
     for key in sorted(found):
-        yield key, files.read(reader, found[key]).decode()
+        yield key, _text(reader, found[key])
 
 
 def changes(reader: Reader, old: Entry | None, new: Entry) -> Iterator[KeyChange]:
@@ -94,4 +94,11 @@ def changes(reader: Reader, old: Entry | None, new: Entry) -> Iterator[KeyChange
 
 
 def _value(reader: Reader, file: Entry | None) -> str | None:
-    return None if file is None else files.read(reader, file).decode()
+    return None if file is None else _text(reader, file)
+
+
+def _text(reader: Reader, file: Entry) -> str:
+    try:
+        return files.read(reader, file).decode()
+    except Purged:
+        return '"[purged]"'

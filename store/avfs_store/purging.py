@@ -17,6 +17,8 @@ from avfs_store import (
     event_pruning,
     events,
     files,
+    hosts,
+    lineage,
     paths,
     redaction,
     requests,
@@ -53,7 +55,8 @@ def family_of(db: Database, workspace: Workspace) -> list[Workspace]:
     reader = Reader(db)
     with db.read() as txn:
         others = [(other, workspaces.pointer(txn, other)) for other in workspaces.every(txn)]
-    family = {workspace.id: workspace}
+        family = {workspace.id: workspace}
+        family |= {other.id: other for other, _ in others if lineage.descends(txn, other.id, workspace.id)}
     for other, pointer in sorted(others, key=lambda pair: pair[0].created):
         if other.forked_from and other.created >= workspace.created and other.id not in family:
             # A name can be used again, so a fork by name must also start in the history of that workspace.
@@ -121,7 +124,10 @@ class Purge:
     def _states(self, pointers: Iterable[Pointer]) -> Iterator[State]:
         pointers = list(pointers)
         yield from (pointer.state for pointer in pointers)
-        for commit_id, commit in commits.ancestors(self._reader, *(pointer.head for pointer in pointers)):
+        heads = [pointer.head for pointer in pointers]
+        # An apply reads the host folder, so its history can have versions that the workspace never had.
+        folders = [commit_id for head in heads for commit_id in hosts.heads(self._reader, head)]
+        for commit_id, commit in commits.ancestors(self._reader, *heads, *folders):
             self._pace()
             if not commits.is_pruned(self._reader, commit_id):
                 yield commit.state

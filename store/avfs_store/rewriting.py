@@ -11,7 +11,7 @@ from pathlib import Path
 import lmdb
 from msgspec.structs import replace
 
-from avfs_store import sizes, touches, workspaces
+from avfs_store import events, repair, sizes, touches, workspaces
 from avfs_store.check import Check, Problem
 from avfs_store.collector import Collected, Collection
 from avfs_store.database import Database, Txn
@@ -32,6 +32,8 @@ def compact(store: Path) -> Collected:
             with db.write() as txn:
                 _forget_processes(txn)
             collected = Collection(db).run(thorough=True)
+            with db.write() as txn:
+                events.log_for_store(txn, "compact", f"{collected.freed} bytes")
             with db.read() as txn:
                 check_room(store, sizes.in_use(txn))
                 _copy_rows(db, txn, scratch)
@@ -39,7 +41,7 @@ def compact(store: Path) -> Collected:
     return collected
 
 
-def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool]) -> Path | None:
+def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool], *, accept_damage: bool) -> Path | None:
     """Make a checked copy of a backup the store. Gives the folder where the store's earlier file is, if it had one."""
     with _alone(store) as scratch:
         with backup.open("rb") as source:
@@ -50,10 +52,13 @@ def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool]) -> 
         os.chmod(scratch / _DATA, 0o600)
         _check_length(scratch, backup)
         with closing(Database(scratch)) as db:
-            for found in Check(db).run():
-                if isinstance(found, Problem):
-                    raise Damaged(f"the backup is damaged: {found.message}", "the store has not been changed")
+            check = Check(db)
+            problems = [found for found in check.run() if isinstance(found, Problem)]
+            if problems and not accept_damage:
+                raise _refusal(problems)
+            repair.mark_lost(db, check.faulty)
             with db.write() as txn:
+                events.log_for_store(txn, "backup-restore", f"{len(problems)} problems")
                 _forget_processes(txn)
                 # Mounting at another home's paths would take them from the daemon that may still serve them.
                 for workspace in workspaces.every(txn):
@@ -67,6 +72,16 @@ def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool]) -> 
             _sync(kept, kept.parent)
         _install(scratch, store)
     return kept
+
+
+def _refusal(problems: list[Problem]) -> Damaged:
+    first = problems[0]
+    where = f" in {first.workspace}" if first.workspace else ""
+    more = f", and {len(problems) - 1} more" if problems[1:] else ""
+    return Damaged(
+        f"the backup is damaged{where}: {first.message}{more}",
+        "the store has not been changed; --accept-damage restores all the rest, and 'avfs check' then lists the loss",
+    )
 
 
 def check_room(store: Path, needed: int) -> None:
@@ -118,6 +133,8 @@ def _copy_rows(db: Database, source: Txn, folder: Path) -> None:
 
 def _install(scratch: Path, store: Path) -> None:
     _sync(scratch / _DATA)
+    # It has the old file's last transaction, and LMDB would believe that if an ending process still had it open.
+    (store / "lock.mdb").unlink(missing_ok=True)
     os.replace(scratch / _DATA, store / _DATA)
     _sync(store)
 

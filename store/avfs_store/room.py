@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from avfs_store import sizes
 from avfs_store.database import Database
 from avfs_store.errors import NoSpace, QuotaExceeded
 
@@ -27,8 +28,7 @@ def measure(db: Database) -> Room:
 def _reusable(db: Database) -> int:
     """The file never shrinks, so what the collector has freed shows only here. Some of it is too scattered to use."""
     with db.read() as txn:
-        tables = [txn.raw.stat(handle) for handle in db.handles.values()]
-    used: int = sum(t["psize"] * (t["branch_pages"] + t["leaf_pages"] + t["overflow_pages"]) for t in tables)
+        used = sizes.in_use(txn)
     return max(db.file_size() - used, 0) * 3 // 4
 
 

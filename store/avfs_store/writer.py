@@ -146,7 +146,7 @@ class Writer(Reader):
 def pruned_error(commit_id: ObjectId) -> Pruned:
     return Pruned(
         f"commit {short(commit_id)} has been pruned, so its files are gone",
-        "choose a later commit; a named snapshot is never pruned",
+        "choose one that 'avfs log' does not mark as pruned; a named snapshot is never pruned",
     )
 
 

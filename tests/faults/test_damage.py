@@ -43,3 +43,20 @@ def test_a_damaged_chunk_gives_eio_and_check_names_what_it_affects_while_all_els
 
     (ws.path / "folder/large").write_bytes(b"replaced")
     assert ws.read("folder/large", ws.snapshot()) == b"replaced"
+
+
+def test_all_the_rest_of_a_backup_with_one_damaged_file_can_be_restored(daemon, tmp_path):
+    data, backup = random.Random(3).randbytes(5000), tmp_path / "backup"
+    ws = daemon.client.create("ws", mount=False)
+    ws.write("hit", data)
+    ws.write("sound", "text")
+    daemon.client.backup(backup)
+    backup.write_bytes(backup.read_bytes().replace(data[:32], bytes(32)))
+    with pytest.raises(avfs.Damaged, match="in ws: 'hit'"):
+        daemon.client.restore_backup(backup)
+    assert ws.read("hit") == data
+    daemon.run("backup", "--restore", backup, "--accept-damage")
+    assert ws.read("sound") == b"text"
+    assert [each.path for each in daemon.client.check().problems if each.workspace] == ["hit"]
+    ws.write("anywhere", data)
+    assert ws.read("hit") == data

@@ -84,6 +84,10 @@ def test_on_a_full_disk_a_writer_gets_enospc_reads_and_deletes_work_and_writing_
     assert (ws.mount() / "big").read_bytes() == accepted
     (ws.path / "big").unlink()
     ws.snapshot()
+    wait_until(lambda: os.statvfs(ws.path).f_bavail * 4096 > 20 * MIB)
+    code, accepted = fill(ws.path / "again")
+    assert (code, ws.read("again")) == (errno.ENOSPC, accepted)
+    assert len(accepted) > 20 * MIB
 
 
 def test_when_another_program_takes_the_last_byte_nothing_accepted_is_lost(cramped):

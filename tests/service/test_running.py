@@ -71,12 +71,14 @@ def test_a_bad_config_stops_a_start_but_never_a_running_daemon(daemon):
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         configure(daemon, f'[metrics]\nlisten = "127.0.0.1:{taken.getsockname()[1]}"')
-        os.kill(before.pid, signal.SIGHUP)
-        wait_until(lambda: "going back to the earlier settings" in daemon.log())
+        with pytest.raises(avfs.FailedPrecondition, match="new settings failed: cannot serve metrics"):
+            daemon.client.restart_daemon()
         after = daemon.client.status()
     assert (after.pid, after.workers) == (before.pid, before.workers)
     wait_until(lambda: '"message": "serving' in daemon.log().partition("going back")[2])
     sh("echo works > file", ws.path)
+    configure(daemon, "")
+    assert daemon.client.restart_daemon().settings_error is None
 
 
 def test_metrics_and_json_logs_tell_of_requests_workspaces_and_a_killed_worker(daemon):
@@ -88,6 +90,10 @@ def test_metrics_and_json_logs_tell_of_requests_workspaces_and_a_killed_worker(d
     with pytest.raises(avfs.NotFound):
         daemon.client.workspace("absent")
     daemon.client.list()
+    token = daemon.client.create_token("ws")
+    daemon.client.revoke_token(token)
+    with avfs.connect(home=daemon.folder, token=token.secret) as revoked, pytest.raises(avfs.Unauthenticated):
+        revoked.list()
     killed = daemon.worker_pid("ws")
     os.kill(killed, signal.SIGKILL)
     wait_until(lambda: daemon.worker_pid("ws") != killed)
@@ -98,6 +104,7 @@ def test_metrics_and_json_logs_tell_of_requests_workspaces_and_a_killed_worker(d
     assert found["avfs_requests_total", "OK", "Workspaces/Create"] == 2
     assert found["avfs_requests_total", "OK", "Workspaces/List"] == 1
     assert found["avfs_requests_total", "NOT_FOUND", "Workspaces/Get"] == 1
+    assert found["avfs_requests_total", "UNAUTHENTICATED", "Workspaces/List"] == 1
     assert found["avfs_workspaces", "mounted"] == found["avfs_workspaces", "unmounted"] == 1
     assert found["avfs_workspace_bytes", "ws"] == 5
     assert found["avfs_worker_deaths_total",] == 1

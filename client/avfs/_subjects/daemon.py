@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from avfs import _wire
-from avfs._errors import Error, Unavailable, Unreachable
+from avfs._errors import Error, FailedPrecondition, Unavailable, Unreachable
 from avfs._progress import OnProgress, Progress
 from avfs._subjects.handles import ClientHandle
 from avfs._transport import launcher
@@ -32,6 +32,8 @@ class DaemonStatus:
     format: int
     mounts: Path
     workers: tuple[Worker, ...]
+    settings_error: str | None
+    """Why its last restart went back to the earlier settings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ def _status_from(message: pb.StatusResponse) -> DaemonStatus:
         format=message.format,
         mounts=Path(message.mounts),
         workers=tuple(Worker(worker.workspace, worker.pid, Path(worker.path)) for worker in message.workers),
+        settings_error=message.settings_error or None,
     )
 
 
@@ -123,7 +126,13 @@ class DaemonMethods(ClientHandle):
 
         if not launcher.wait_until(restarted):
             raise Unreachable(f"the daemon has not come back in {launcher.PATIENCE_SECONDS} s", "see its log")
-        return self.status()
+        status = self.status()
+        if status.settings_error:
+            raise FailedPrecondition(
+                f"the new settings failed: {status.settings_error}",
+                "the daemon runs with the earlier ones; correct its config.toml, and restart it again",
+            )
+        return status
 
     def _status_now(self) -> DaemonStatus | None:
         try:

@@ -26,6 +26,8 @@ class Commit:
     """The workspace that made it, which may be an ancestor."""
     call: int | None
     tool: str | None
+    pruned: bool
+    """Its files have been dropped to save space."""
 
 
 def _commit_from(message: pb.Commit) -> Commit:
@@ -39,6 +41,7 @@ def _commit_from(message: pb.Commit) -> Commit:
         workspace=message.workspace,
         call=message.call or None,
         tool=message.tool or None,
+        pruned=message.pruned,
     )
 
 

@@ -180,12 +180,15 @@ class SpaceMethods(DaemonMethods):
                 os.unlink(partial)
         return part.size
 
-    def restore_backup(self, file: _wire.PathLike, *, force: bool = False) -> Path | None:
-        """Checks a backup and makes it the store, with the daemon stopped. Returns where the earlier store is kept."""
+    def restore_backup(self, file: _wire.PathLike, *, force: bool = False, accept_damage: bool = False) -> Path | None:
+        """Checks a backup and makes it the store, with the daemon stopped. Returns where the earlier store is kept.
+
+        A damaged backup needs `accept_damage`; `check` then lists what is lost.
+        """
         source = os.path.abspath(os.fsdecode(file))
         if not os.path.isfile(source):
             raise NotFound(f"no file {quoted(source)}")
-        kept = self._while_stopped(force, "restore", source)["kept"]
+        kept = self._while_stopped(force, "restore", source, *["accept-damage"] * accept_damage)["kept"]
         return Path(kept) if kept else None
 
     def _while_stopped(self, force: bool, *words: str) -> Any:

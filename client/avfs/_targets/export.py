@@ -47,7 +47,9 @@ class Export:
         return f"{self.workspace}@{self.commit}"
 
     def skip(self, path: bytes, why: str) -> None:
-        self.notices.append(f"left out {quoted(path)}: {why}")
+        # Each commit of a history may have the path.
+        if (notice := f"left out {quoted(path)}: {why}") not in self.notices[-100:]:
+            self.notices.append(notice)
 
     def members(self, *, copy_links: bool = False) -> Iterator[Member | HardLink]:
         """The root, then all below it, depth first."""
@@ -77,6 +79,9 @@ class Export:
                     yield first.link
                 elif first.HasField("removed"):
                     yield first.removed
+                elif first.HasField("purged"):
+                    self.skip(first.purged, "it has been purged")
+                    yield first.purged
                 elif first.HasField("entry"):
                     ranges = [item.range for item in following("range")]
                     yield Member(first.entry, ranges, (item.piece for item in following("piece")))

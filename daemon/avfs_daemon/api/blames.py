@@ -10,6 +10,7 @@ from avfs_proto.v1 import blame_pb2 as api
 from avfs_proto.v1.history_pb2 import Commit
 from avfs_store import blame, calls, commits, paths
 from avfs_store.blame import Line
+from avfs_store.ids import Kind
 from avfs_store.workspaces import Workspace
 
 _PIECE = 1 << 20
@@ -22,10 +23,10 @@ class Blames(Service):
     def blame(self, request: api.BlameRequest, caller: Caller) -> Iterator[api.BlameResponse]:
         core, revision = self.core, self.core.resolve(request.revision)
         head = revision.commit or core.pointer(revision.workspace).head
-        with core.reading(revision) as state:
+        with core.reader.pinning([(Kind.COMMIT, head)]), core.reading(revision) as state:
             found = blame.blame(core.reader, state.root, head, paths.clean(request.path))
-        for batch in batches(self._runs(revision.workspace, found)):
-            yield api.BlameResponse(runs=batch)
+            for batch in batches(self._runs(revision.workspace, found)):
+                yield api.BlameResponse(runs=batch)
 
     def _runs(self, workspace: Workspace, found: list[Line]) -> Iterator[api.BlameRun]:
         with self.core.db.read() as txn:

@@ -41,6 +41,7 @@ class Daemon(Service):
                 if worker
             ],
             mounts=messages.host_path(os.fsencode(self.core.home.mounts)),
+            settings_error=self.core.settings_error,
         )
 
     @rule(admin=True)

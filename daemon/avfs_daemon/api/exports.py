@@ -40,6 +40,9 @@ def _items(reader: Reader, changes: Iterator[diff.Change], copy_links: bool) -> 
         if entry is None:
             yield api.ExportItem(removed=path)
             continue
+        if files.is_purged(reader, entry):
+            yield api.ExportItem(purged=path)
+            continue
         shared = entry.links > 1 and not (entry.is_folder or copy_links)
         if shared and (first := first_names.setdefault(entry.inode, path)) != path:
             yield api.ExportItem(link=HardLink(path=path, existing=first))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
@@ -11,10 +11,10 @@ from avfs_daemon.core import Revision
 from avfs_daemon.workspace.operations.snapshots import Restore, Snapshot, check_paths
 from avfs_proto.v1 import history_pb2 as api
 from avfs_store import blame, commits, kv, names, patches, revisions
-from avfs_store.commits import State
+from avfs_store.commits import Commit, State
 from avfs_store.diff import Change
 from avfs_store.errors import InvalidArgument, Purged
-from avfs_store.ids import ObjectId
+from avfs_store.ids import Kind, ObjectId
 from avfs_store.objects import Reader
 from avfs_store.paths import Selection
 from avfs_store.report import Fold, report
@@ -53,15 +53,21 @@ class History(Service):
         reader = self.core.reader
         workspace, start = self.core.resolve(request.revision)
         pointer = self.core.pointer(workspace)
-        named: dict[ObjectId, list[str]] = defaultdict(list)
-        for item in names.NAMES.items(reader, pointer.names):
-            named[item.commit].append(item.name.decode())
-        found = commits.ancestors(reader, start or pointer.head)
-        if request.paths:
-            found = blame.versions(reader, start or pointer.head, Selection(request.paths))
-        limited = islice(found, min(request.limit, 1 << 62) or None)
-        for batch in batches(messages.commit(key, commit, named.get(key, ())) for key, commit in limited):
-            yield api.LogResponse(commits=batch)
+        with reader.pinning([found for found in pointer.references() if found[0] in (Kind.COMMIT, Kind.NAMES)]):
+            named: dict[ObjectId, list[str]] = defaultdict(list)
+            for item in names.NAMES.items(reader, pointer.names):
+                named[item.commit].append(item.name.decode())
+
+            def described(key: ObjectId, commit: Commit) -> api.Commit:
+                message = messages.commit(key, commit, named.get(key, ()))
+                message.pruned = commits.is_pruned(reader, key)
+                return message
+
+            found = commits.ancestors(reader, start or pointer.head)
+            if request.paths:
+                found = blame.versions(reader, start or pointer.head, Selection(request.paths))
+            for batch in batches(starmap(described, islice(found, min(request.limit, 1 << 62) or None))):
+                yield api.LogResponse(commits=batch)
 
     @rule(reads=("from_revision", "to_revision"))
     def diff(self, request: api.DiffRequest, caller: Caller) -> Iterator[api.DiffResponse]:

@@ -196,6 +196,7 @@ def _held_back(portion: Portion) -> list[str]:
     reasons = (
         (portion.ignored, "ignored; --ignored takes such paths too"),
         (portion.excluded, "excluded at the import"),
+        (portion.purged, "purged from the workspace"),
     )
     return [
         f"left out {', '.join(map(quoted, found[:3]))}{f' and {len(found) - 3} more' * (len(found) > 3)}: {reason}"

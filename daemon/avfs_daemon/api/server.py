@@ -96,7 +96,8 @@ class Server:
                 os.unlink(path)
 
     def _gated(self, *, needs_token: bool) -> list[grpc.ServerInterceptor]:
-        return [Gate(self._core, _refuse, needs_token=needs_token), *self._interceptors]
+        # The gate comes last, so that the metrics count its refusals.
+        return [*self._interceptors, Gate(self._core, _refuse, needs_token=needs_token)]
 
     def _server(self, *, needs_token: bool) -> grpc.Server:
         server = grpc.server(

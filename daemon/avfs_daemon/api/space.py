@@ -10,8 +10,8 @@ from avfs_daemon.upkeep import Limits
 from avfs_daemon.workspace.operations.purges import ForgetPurged
 from avfs_daemon.workspace.owner import check_head
 from avfs_proto.v1 import space_pb2 as api
-from avfs_store import paths, purging, requests, rewriting, sizes
-from avfs_store.errors import Error, FailedPrecondition, InvalidArgument, NotFound, quoted
+from avfs_store import events, paths, purging, requests, rewriting, sizes
+from avfs_store.errors import Error, FailedPrecondition, InvalidArgument, NoSpace, NotFound, quoted
 from avfs_store.pacing import Pace
 from avfs_store.requests import Request
 from avfs_store.usage import Usage
@@ -28,6 +28,7 @@ class Space(Service):
     def collect(self, request: api.CollectRequest, caller: Caller) -> api.CollectResponse:
         self._save_all()
         done = self.core.upkeep.collect(_pace(caller))
+        self._log("gc", f"{done.freed} bytes")
         return api.CollectResponse(
             objects=done.objects, freed=done.freed, stored=self._in_use(), file_size=self.core.db.file_size()
         )
@@ -121,9 +122,14 @@ class Space(Service):
         with tempfile.TemporaryFile(dir=db.path) as copy:
             db.copy_to(copy.fileno())
             size = copy.seek(0, 2)
+            self._log("backup", f"{size} bytes")
             copy.seek(0)
             while data := copy.read(_PIECE):
                 yield api.BackupResponse(data=data, size=size)
+
+    def _log(self, kind: str, detail: str) -> None:
+        with suppress(NoSpace), self.core.db.write() as txn:
+            events.log_for_store(txn, kind, detail)
 
     def _forget_elsewhere(self, names: set[str]) -> None:
         self.core.reader.forget_chunks()

@@ -16,7 +16,7 @@ from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Core
 from avfs_daemon.lifecycle import Placement, new_workspace
 from avfs_proto.v1 import workspaces_pb2 as api
-from avfs_store import commits, hosts, names
+from avfs_store import commits, names
 from avfs_store.commits import State
 from avfs_store.entries import ROOT_INODE, empty_folder
 from avfs_store.errors import InvalidArgument, NotFound, quoted
@@ -121,7 +121,6 @@ class Workspaces(Service):
         if deleted is None:
             named = [self.core.workspace(name) for name in dict.fromkeys(request.workspaces)]
             deleted = self.core.lifecycle.delete(named or self._labelled(request.labels, caller), request.force, guard)
-        hosts.forget_unused(self.core.reader)
         return api.DeleteResponse(workspaces=deleted)
 
     def _labelled(self, labels: Mapping[str, str], caller: Caller) -> builtins.list[Workspace]:

@@ -80,6 +80,7 @@ class StatusResponse(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     WORKERS_FIELD_NUMBER: _builtins.int
     MOUNTS_FIELD_NUMBER: _builtins.int
+    SETTINGS_ERROR_FIELD_NUMBER: _builtins.int
     pid: _builtins.int
     """The daemon's process id."""
     version: _builtins.str
@@ -92,6 +93,8 @@ class StatusResponse(_message.Message):
     """The store's format version."""
     mounts: _builtins.str
     """The folder that holds its default mount points."""
+    settings_error: _builtins.str
+    """Why its last restart went back to the earlier settings; empty if it did not."""
     @_builtins.property
     def started(self) -> _timestamp_pb2.Timestamp:
         """When it started or last restarted."""
@@ -111,10 +114,11 @@ class StatusResponse(_message.Message):
         format: _builtins.int = ...,
         workers: _abc.Iterable[Global___Worker] | None = ...,
         mounts: _builtins.str = ...,
+        settings_error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "mounts", b"mounts", "pid", b"pid", "started", b"started", "store", b"store", "store_size", b"store_size", "version", b"version", "workers", b"workers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "mounts", b"mounts", "pid", b"pid", "settings_error", b"settings_error", "started", b"started", "store", b"store", "store_size", b"store_size", "version", b"version", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

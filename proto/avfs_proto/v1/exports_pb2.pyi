@@ -91,8 +91,11 @@ class ExportItem(_message.Message):
     RANGE_FIELD_NUMBER: _builtins.int
     PIECE_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
+    PURGED_FIELD_NUMBER: _builtins.int
     removed: _builtins.bytes
     """A path that `since` has and the revision lacks."""
+    purged: _builtins.bytes
+    """A file that is left out, because its contents have been purged."""
     @_builtins.property
     def entry(self) -> _common_pb2.Entry:
         """The next entry."""
@@ -117,12 +120,13 @@ class ExportItem(_message.Message):
         range: Global___DataRange | None = ...,
         piece: _workspaces_pb2.Piece | None = ...,
         removed: _builtins.bytes = ...,
+        purged: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range", "removed", b"removed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "purged", b"purged", "range", b"range", "removed", b"removed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "range", b"range", "removed", b"removed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "item", b"item", "link", b"link", "piece", b"piece", "purged", b"purged", "range", b"range", "removed", b"removed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "range", "piece", "removed"]  # noqa: Y015
+    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["entry", "link", "range", "piece", "removed", "purged"]  # noqa: Y015
     _WhichOneofArgType_item: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_item) -> _WhichOneofReturnType_item | None: ...
 

@@ -101,6 +101,7 @@ class Commit(_message.Message):
     TOOL_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
+    PRUNED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """64 hex digits."""
     message: _builtins.str
@@ -115,6 +116,8 @@ class Commit(_message.Message):
     """That call's tool."""
     generation: _builtins.int
     """One more than the highest of its parents'; 0 for a first commit."""
+    pruned: _builtins.bool
+    """Its files have been dropped to save space, so it cannot be read, restored or forked."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first is the head before it. The first commit has none."""
@@ -140,10 +143,11 @@ class Commit(_message.Message):
         tool: _builtins.str = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
         generation: _builtins.int = ...,
+        pruned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "time", b"time", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "pruned", b"pruned", "time", b"time", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from avfs_store import events, touches, workspaces
+from avfs_store import events, lineage, touches, workspaces
 from avfs_store.database import Records, Txn
 from avfs_store.events import Event
 from avfs_store.ids import NOTHING, Kind, ObjectId, WorkspaceId
@@ -63,6 +63,7 @@ def keep_as_fork(txn: Txn, workspace: Workspace, pointer: Pointer) -> str:
         idle=False,
     )
     workspaces.add(txn, fork, replace(pointer, epoch=0))
+    lineage.record(txn, fork.id, workspace.id)
     touches.note(txn, [(Kind.COMMIT, pointer.head), *([(Kind.NAMES, pointer.names)] if pointer.names else [])])
     for table in cargo.tables():
         for key, value in list(txn.scan(table, workspace.id)):

@@ -39,6 +39,8 @@ def run_log(cli: Invocation, args: Arguments) -> None:
             out.json(commit)
             continue
         names = [out.styled(f"({', '.join(commit.names)})", "green")] if commit.names else []
+        if commit.pruned:
+            names.append("[pruned]")
         if args.paths:
             names.append(f"{commit.workspace}@call:{commit.call}" if commit.call else commit.workspace)
         columns = [out.styled(commit.id[:12], "yellow"), local_time(commit.time), *names, escaped(commit.message)]

@@ -2,6 +2,7 @@
 
 import os
 
+from avfs._errors import InvalidArgument
 from avfs.cli import options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.escaping import escaped_path
@@ -97,6 +98,7 @@ def run_purge(cli: Invocation, args: Arguments) -> None:
 @command(
     arg("file", metavar="FILE", help="a new file; with --restore, an earlier backup"),
     flag("--restore", "check FILE and make it the store; the present store is kept beside it"),
+    flag("--accept-damage", "with --restore, take all that is sound from a damaged backup"),
     _FORCE,
     example="avfs backup /backups/avfs.mdb\navfs backup --restore /backups/avfs.mdb",
 )
@@ -104,9 +106,11 @@ def run_backup(cli: Invocation, args: Arguments) -> None:
     """The whole store at one moment, unsnapshotted work included. Workspaces can be used meanwhile."""
     if args.restore:
         cli.out.notice(_STOPPING)
-        kept = cli.client(start=False).restore_backup(args.file, force=args.force)
+        kept = cli.client(start=False).restore_backup(args.file, force=args.force, accept_damage=args.accept_damage)
         cli.out.result({"kept": kept}, f"restored; the earlier store is in {kept}" if kept else "restored")
         return
+    if args.force or args.accept_damage:
+        raise InvalidArgument("--force and --accept-damage go with --restore", "to make a backup, name a new file")
     with cli.out.progress("Backing up", "MiB") as progress:
         size = cli.client().backup(args.file, progress=progress)
     path = os.path.abspath(args.file)

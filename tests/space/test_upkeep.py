@@ -1,0 +1,137 @@
+"""What an operator sets up once, and what the space commands tell them."""
+
+import random
+import re
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+import avfs
+from avfs_store import blame, collector, commits, requests, workspaces
+from avfs_store.collector import Collection
+from avfs_store.database import Database
+from avfs_store.objects import Reader
+from avfs_store.pacing import Pace
+from avfs_store.paths import Selection
+from avfs_store.pruning import Policy, Pruning
+from avfs_store.tables import Table
+from soak import churn
+from tests.daemons import wait_until
+
+
+def history(ws, count):
+    made = []
+    for number in range(count):
+        with ws.call("write"):
+            ws.write("file", f"first\n{random.Random(number).randbytes(50_000).hex()}\n")
+        made.append(ws.head)
+    return made
+
+
+def pruned(ws, made):
+    marks = {commit.id: commit.pruned for commit in ws.log()}
+    return [marks[commit] for commit in made]
+
+
+def test_space_that_is_written_and_deleted_in_a_mount_is_reused_with_nobody_asking(daemon):
+    Path(daemon.home.config).write_text('[gc]\ngrowth = "2MiB"\n')
+    churn.write_and_delete(daemon, 6 << 20)
+
+
+def test_the_daemon_applies_its_retention_policy_by_itself_and_says_so(daemon):
+    ws = daemon.client.create("ws", mount=False)
+    made = history(ws, 4)
+    Path(daemon.home.config).write_text('[retention]\nolder_than = "1h"\n')
+    daemon.client.restart_daemon()
+    assert daemon.client.prune().commits == ()
+    Path(daemon.home.config).write_text("[retention]\nkeep = 2\n")
+    daemon.client.restart_daemon()
+    wait_until(lambda: "pruned 3 commits" in daemon.log())
+    assert pruned(ws, made) == [True, True, False, False]
+    assert [event.detail for event in ws.events(kinds=["prune"])] == ["3 commits"]
+
+
+def test_an_age_drops_only_older_commits_and_keep_overrules_it(client):
+    ws = client.create("ws", mount=False)
+    made = history(ws, 4)
+    assert client.prune(older_than=3600, events_older_than=3600).commits == ()
+    client.prune(older_than=0.001, keep=3)
+    assert pruned(ws, made) == [True, False, False, False]
+    client.prune(older_than=0.001)
+    assert pruned(ws, made) == [True, True, True, False]
+    assert [(line.commit, line.boundary) for line in ws.blame("file")] == [(made[3], True)] * 2
+    assert [commit.id for commit in ws.log(paths=["file"])] == [made[3]]
+    assert ws.query("SELECT count(*) FROM changes").rows
+
+
+def test_usage_prune_and_log_say_what_is_there_and_what_went(shared, client, tmp_path):
+    made = history(client.create("ws", mount=False), 2)
+    usage = shared.run("usage").stdout
+    assert re.search(r"^ws +97\.7 KiB +1 +1\d\d\.\d KiB$", usage, re.MULTILINE), usage
+    assert re.search(r"^ws@call:2 +write +\d\d\.\d KiB$", usage, re.MULTILINE), usage
+    done = shared.run("prune", "--keep", "1")
+    assert done.stdout.splitlines()[0] == f"ws@{made[0]}"
+    assert "pruned 2 commits" in done.stderr
+    assert ["[pruned]" in line for line in shared.run("log", "ws").stdout.splitlines()] == [False, True, True]
+    client.gc()
+    size = client.backup(tmp_path / "backup")
+    logged = [(event.kind, event.detail) for event in client.events(limit=2)]
+    assert logged == [("gc", "0 bytes"), ("backup", f"{size} bytes")]
+
+
+def test_compaction_waits_for_a_busy_mount_unless_forced_and_keeps_unsynced_work(daemon):
+    ws = daemon.client.create("ws")
+    (ws.path / "work").write_text("not synced")
+    with subprocess.Popen(["cat"], cwd=ws.path, stdin=subprocess.PIPE) as user:
+        before = daemon.pid()
+        with pytest.raises(avfs.FailedPrecondition, match=f"pid {user.pid}"):
+            daemon.client.gc(compact=True)
+        assert daemon.pid() == before
+        (ws.path / "more").write_text("nor this")
+        daemon.client.gc(compact=True, force=True)
+    assert [(ws.path / name).read_text() for name in ("work", "more")] == ["not synced", "nor this"]
+
+
+@pytest.fixture
+def copied(client, tmp_path):
+    """A store of this process's own, with a workspace that has four versions of a file."""
+    ws = client.create("ws", mount=False)
+    history(ws, 4)
+    for name in ("old", "new"):
+        ws.snapshot(request_id=f"{tmp_path.name}-{name}")
+    client.backup(tmp_path / "data.mdb")
+    with closing(Database(tmp_path)) as db:
+        yield db
+
+
+def test_a_request_id_is_forgotten_after_a_week_and_no_sooner(copied, tmp_path):
+    keys = [f"{tmp_path.name}-{name}".encode() for name in ("old", "new")]
+    with copied.write() as txn:
+        for key, margin in zip(keys, (60, -3600), strict=True):
+            then = time.time_ns() - (collector.RECEIPT_SECONDS + margin) * 10**9
+            requests.RECEIPTS.put(txn, key, msgspec.structs.replace(requests.RECEIPTS.get(txn, key), time=then))
+    assert Collection(copied).run().receipts == 1
+    with copied.read() as txn:
+        assert [txn.get(Table.REQUESTS, key) is not None for key in keys] == [False, True]
+
+
+@pytest.mark.parametrize("command", ["blame", "log"])
+def test_history_that_is_pruned_while_it_is_read_is_not_taken_for_damage(copied, command):
+    with copied.read() as txn:
+        head = workspaces.pointer(txn, workspaces.named(txn, "ws")).head
+    root = commits.load(Reader(copied), head).state.root
+
+    class Overtaken(Reader):
+        def rely_on(self, commit_id):
+            if commit_id != head:
+                Pruning(copied, Policy(keep=1), None, Pace()).carry_out()
+                Collection(copied).run()
+
+    if command == "blame":
+        assert [line.commit for line in blame.blame(Overtaken(copied), root, head, b"file")] == [head, head]
+    else:
+        assert [key for key, _ in blame.versions(Overtaken(copied), head, Selection([b"file"]))] == [head]
