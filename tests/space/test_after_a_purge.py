@@ -54,7 +54,7 @@ def test_history_with_a_purged_file_can_be_compared_blamed_exported_and_pushed(s
     tar_path = tmp_path / "old.tar"
     assert "'.gitignore': it has been purged" in shared.run("export", f"ws@{old}", "--to", tar_path).stderr
     with tarfile.open(tar_path) as tar:
-        assert [member.name for member in tar if member.isfile()] == ["code"]
+        assert [member.name for member in tar if member.isfile()] == ["./code"]
     ws.write(".gitignore", "*.log\n")
     assert [line.boundary for line in ws.blame(".gitignore", ws.snapshot())] == [True]
     assert len(ws.log(paths=[".gitignore"])) == 2
