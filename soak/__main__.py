@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from soak import crashes, fleet, fsx, model, outside_tools
+from soak import churn, crashes, fleet, fsx, model, outside_tools
 from soak.sizes import Sizes
 from tests.daemons import Daemon
 
@@ -18,6 +18,7 @@ PARTS = {
     "crashes": crashes.run,
     "fleet": fleet.run,
     "model": model.run,
+    "churn": churn.run,
     "fsx": fsx.run,
     "fio": outside_tools.fio,
     "stress": outside_tools.stress,

@@ -1,4 +1,4 @@
-"""A set of object ids in about 18 bytes for each, where Python's own would take over a hundred."""
+"""A set of object ids that packs them end to end, where Python's own would make an object of each."""
 
 from collections import defaultdict
 

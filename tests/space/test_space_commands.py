@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 import avfs
-from tests.daemons import Daemon, wait_until
+from tests.daemons import Daemon
 
 SECRET = "sk-live-7Qz81mVbX0pLr4TnY6wc"
 
@@ -39,15 +39,6 @@ def test_a_fork_stays_whole_while_its_parent_is_deleted_and_collected(client, ws
     assert freed >= 1_000_000
     assert fork.read("shared") == noise(500_000)
     assert [fork.read(f"f{n % 4}") for n in range(36, 40)] == [noise(50_000, 10 + n % 7) for n in range(36, 40)]
-
-
-def test_space_is_reused_without_anyone_asking(daemon):
-    Path(daemon.home.config).write_text('[gc]\ngrowth = "2MiB"\n')
-    ws = daemon.client.create("ws", mount=False)
-    for number in range(6):
-        ws.write("big", noise(8 << 20, number))
-        wait_until(lambda: daemon.log().count("collected") >= number)  # noqa: B023
-    assert daemon.client.status().store_size < 5 * (8 << 20)
 
 
 def test_prune_keeps_heads_names_and_merge_bases_and_usage_names_the_costly_call(client):

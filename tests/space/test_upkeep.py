@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 import avfs
-from avfs_store import blame, collector, commits, requests, workspaces
+from avfs_store import blame, calls, collector, commits, requests, workspaces
+from avfs_store.check import Check, Problem
 from avfs_store.collector import Collection
 from avfs_store.database import Database
 from avfs_store.objects import Reader
@@ -135,3 +136,24 @@ def test_history_that_is_pruned_while_it_is_read_is_not_taken_for_damage(copied,
         assert [line.commit for line in blame.blame(Overtaken(copied), root, head, b"file")] == [head, head]
     else:
         assert [key for key, _ in blame.versions(Overtaken(copied), head, Selection([b"file"]))] == [head]
+
+
+def test_a_workspace_that_is_deleted_during_a_check_is_not_taken_for_damage(copied, monkeypatch):
+    # The check finds it at its first commit, so that its calls are newer than all that the check has pinned.
+    with copied.read() as txn:
+        ws = workspaces.named(txn, "ws")
+        head = workspaces.pointer(txn, ws).head
+    *_, (first, commit) = commits.first_parents(Reader(copied), head)
+    with copied.write() as txn:
+        workspaces.set_pointer(txn, ws, workspaces.Pointer(first, commit.state))
+    timeline = calls.timeline
+
+    def read_and_then_deleted(db, workspace_id):
+        found = list(timeline(db, workspace_id))
+        with db.write() as txn:
+            workspaces.remove(txn, ws)
+        assert found and Collection(db).run().objects
+        return found
+
+    monkeypatch.setattr(calls, "timeline", read_and_then_deleted)
+    assert [found for found in Check(copied).run() if isinstance(found, Problem)] == []
