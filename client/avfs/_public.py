@@ -27,7 +27,7 @@ from avfs._subjects.audit import Event, QueryResult
 from avfs._subjects.bisection import Bisection, BisectStep
 from avfs._subjects.blames import BlameLine
 from avfs._subjects.calls import Call, CallStatus, OpenCall
-from avfs._subjects.changes import Change, ChangeKind, Shown
+from avfs._subjects.changes import Change, ChangeKind, DiffPage, Shown
 from avfs._subjects.daemon import CheckReport, DaemonStatus, Problem, Worker
 from avfs._subjects.exports import Exported
 from avfs._subjects.files import Entry, Kind
@@ -60,6 +60,7 @@ __all__ = [
     "ConflictKind",
     "DaemonStatus",
     "Damaged",
+    "DiffPage",
     "Entry",
     "Error",
     "Event",

@@ -157,9 +157,22 @@ class CallMethods(WorkspaceHandle):
         request.guard.CopyFrom(_wire.guard(request_id, if_head))
         return _call_from(self._connection.unary("Calls/EndCall", request, pb.EndCallResponse).call)
 
-    def timeline(self, *, status: str | None = None, tool: str | None = None, limit: int | None = None) -> list[Call]:
-        """The calls, oldest first. `limit` keeps the newest."""
-        return [] if limit == 0 else list(self._calls(self._timeline_request(status, tool, limit)))
+    def timeline(
+        self,
+        *,
+        status: str | None = None,
+        tool: str | None = None,
+        limit: int | None = None,
+        search: str | None = None,
+        before: int | None = None,
+    ) -> list[Call]:
+        """The calls, oldest first. `limit` keeps the newest, and `before` those with a lower number.
+
+        `search` looks in the tool, input, output and error, in any letter case.
+        """
+        request = self._timeline_request(status, tool, limit)
+        request.search, request.before = _wire.text(search or ""), _wire.count("a call's number", before or 0)
+        return [] if 0 in (limit, before) else list(self._calls(request))
 
     def follow_timeline(
         self, *, status: str | None = None, tool: str | None = None, limit: int | None = None

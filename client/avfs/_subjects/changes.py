@@ -64,6 +64,14 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
+class DiffPage:
+    """Some of a diff's changes, and how many it has in all."""
+
+    changes: tuple[Change, ...]
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
 class Shown:
     """A commit, the call if the revision named one, and what it changed."""
 
@@ -142,7 +150,41 @@ class ChangeMethods(HistoryMethods):
         fold: bool = False,
     ) -> Iterator[Change]:
         """As `diff`, one at a time."""
-        request = pb.DiffRequest(
+        request = self._diff_request(old, new, paths, exclude, detail, fold)
+        parts = self._connection.stream("History/Diff", request, pb.DiffResponse)
+        yield from changes_from(message for part in parts for message in part.changes)
+
+    def diff_page(
+        self,
+        old: Revision | None = None,
+        new: Revision | None = None,
+        *,
+        offset: int = 0,
+        limit: int = 100,
+        search: str = "",
+        paths: Iterable[_wire.PathLike] = (),
+        exclude: Iterable[str] = (),
+        detail: Detail = "patch",
+        fold: bool = False,
+    ) -> DiffPage:
+        """As `diff`, but only this page's patches are made. `search` looks in paths and keys, in any letter case."""
+        request = self._diff_request(old, new, paths, exclude, detail, fold)
+        request.offset, request.limit = _wire.count("an offset", offset), _wire.count("a limit", limit) or 1
+        request.search = _wire.text(search)
+        parts = list(self._connection.stream("History/Diff", request, pb.DiffResponse))
+        changes = tuple(changes_from(message for part in parts for message in part.changes))
+        return DiffPage(changes[:limit], parts[0].total if parts else 0)
+
+    def _diff_request(
+        self,
+        old: Revision | None,
+        new: Revision | None,
+        paths: Iterable[_wire.PathLike],
+        exclude: Iterable[str],
+        detail: Detail,
+        fold: bool,
+    ) -> pb.DiffRequest:
+        return pb.DiffRequest(
             from_revision="" if old is None else self._revision(old),
             to_revision=self._revision(new),
             paths=_wire.paths(paths),
@@ -150,8 +192,6 @@ class ChangeMethods(HistoryMethods):
             detail=detail_number(detail),
             fold=fold,
         )
-        parts = self._connection.stream("History/Diff", request, pb.DiffResponse)
-        yield from changes_from(message for part in parts for message in part.changes)
 
     def show(
         self,

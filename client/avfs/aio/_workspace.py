@@ -48,6 +48,7 @@ class Workspace:
     timeline = twin(Blocking.timeline)
 
     diff = twin(Blocking.diff)
+    diff_page = twin(Blocking.diff_page)
     iter_diff = iterating_twin(Blocking.iter_diff)
     show = twin(Blocking.show)
     status = twin(Blocking.status)

@@ -1,7 +1,8 @@
 """avfs.v1.Calls"""
 
+import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 
 from avfs_daemon import processes
@@ -76,10 +77,7 @@ class Calls(Service):
     def timeline(self, request: api.TimelineRequest, caller: Caller) -> Iterator[api.TimelineResponse]:
         workspace, db = self.core.workspace(request.workspace), self.core.db
         self.core.interruptions.sweep(workspace.id)
-
-        def wanted(call: Call) -> bool:
-            status = messages.STATUSES[call.status]
-            return request.status in (api.CALL_STATUS_UNSPECIFIED, status) and request.tool in ("", call.tool)
+        wanted = _filter(request)
 
         def responses(found: Iterator[Call]) -> Iterator[api.TimelineResponse]:
             return (api.TimelineResponse(calls=batch) for batch in batches(map(messages.call, filter(wanted, found))))
@@ -115,6 +113,32 @@ class Calls(Service):
         if call is None:
             raise NotFound(f"no call in {workspace.name} has the external id {quoted(request.external_id)}")
         return call
+
+
+def _filter(request: api.TimelineRequest) -> Callable[[Call], bool]:
+    statuses = {status for status, number in messages.STATUSES.items() if request.status in (0, number)}
+    tool, text = request.tool, request.search.casefold()
+    in_json = json.dumps(text, ensure_ascii=False)[1:-1]
+
+    def wanted(call: Call) -> bool:
+        if call.status not in statuses or tool not in ("", call.tool):
+            return False
+        if not text:
+            return True
+        both = f"{call.input}\0{call.output}"
+        if "\\u" in both:  # Some clients escape all that is not ASCII.
+            both = "\0".join(_unescaped(part) for part in (call.input, call.output) if part)
+        whole = f"{call.tool}\0{both}\0{call.error}".casefold()
+        return text in whole or in_json in whole
+
+    return wanted
+
+
+def _unescaped(text: str) -> str:
+    try:
+        return json.dumps(json.loads(text, parse_int=str, parse_float=str), ensure_ascii=False)
+    except RecursionError:
+        return text
 
 
 def _noting(found: Iterator[Call], pending: set[int]) -> Iterator[Call]:

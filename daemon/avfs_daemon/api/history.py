@@ -79,9 +79,17 @@ class History(Service):
             check_paths(core.reader, selection, old.root, new.root)
             opaque = newer.workspace.opaque if request.fold else None
             rows = report(core.reader, old.root if older else None, new.root, selection, request.exclude, opaque)
-            keys = () if request.paths else key_changes(core.reader, old if older else None, new)
-            for batch in batches(chain(changes(core.reader, rows, request.detail), keys)):
-                yield api.DiffResponse(changes=batch)
+            keys = [] if request.paths else list(key_changes(core.reader, old if older else None, new))
+            if text := request.search.casefold():
+                rows = [row for row in rows if text in _searched(row)]
+                keys = [change for change in keys if text in change.key.casefold()]
+            total = len(rows) + len(keys)
+            start, end = request.offset, request.offset + (request.limit or total)
+            keys = keys[max(start - len(rows), 0) : max(end - len(rows), 0)]
+            if 0 < total <= start:
+                yield api.DiffResponse(total=total)
+            for batch in batches(chain(changes(core.reader, rows[start:end], request.detail), keys)):
+                yield api.DiffResponse(changes=batch, total=total)
 
     def _before(self, request: api.DiffRequest, newer: Revision) -> Revision | None:
         """What came before a revision. Nothing came before a first commit."""
@@ -128,6 +136,11 @@ def key_changes(reader: Reader, old: State | None, new: State) -> Iterator[api.C
     for key, before, after in sorted(kv.changes(reader, old.kv if old else None, new.kv)):
         kind = api.CHANGE_KIND_DELETED if not after else api.CHANGE_KIND_MODIFIED if before else api.CHANGE_KIND_ADDED
         yield api.Change(kind=kind, key=key, old_value=before or "", new_value=after or "")
+
+
+def _searched(row: Change | Fold) -> str:
+    both = row.path if isinstance(row, Fold) else row.path + b"\0" + row.old_path
+    return both.decode(errors="replace").casefold()
 
 
 def _kind(change: Change) -> api.ChangeKind.ValueType:

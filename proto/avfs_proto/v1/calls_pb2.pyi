@@ -449,6 +449,7 @@ class TimelineRequest(_message.Message):
     FOLLOW_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     status: Global___CallStatus.ValueType
@@ -463,6 +464,8 @@ class TimelineRequest(_message.Message):
     """Only calls with a higher number."""
     before: _builtins.int
     """Only calls with a lower number; 0 for no such bound."""
+    search: _builtins.str
+    """Only calls whose tool, input, output or error holds this text, in any letter case."""
     def __init__(
         self,
         *,
@@ -473,10 +476,11 @@ class TimelineRequest(_message.Message):
         follow: _builtins.bool = ...,
         after: _builtins.int = ...,
         before: _builtins.int = ...,
+        search: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "follow", b"follow", "limit", b"limit", "status", b"status", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "follow", b"follow", "limit", b"limit", "search", b"search", "status", b"status", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

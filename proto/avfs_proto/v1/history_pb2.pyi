@@ -343,6 +343,9 @@ class DiffRequest(_message.Message):
     EXCLUDE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     FOLD_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
     from_revision: _builtins.str
     """The older side. If empty, it is what came before the newer side: the start of `call:N`, a first parent, or the
     head of a live state.
@@ -353,6 +356,12 @@ class DiffRequest(_message.Message):
     """How much to say about each change."""
     fold: _builtins.bool
     """Give each opaque or git-ignored folder as one counted change."""
+    search: _builtins.str
+    """Only changes whose path, old path or key holds this text, in any letter case."""
+    offset: _builtins.int
+    """Leave out this many changes at the start."""
+    limit: _builtins.int
+    """At most this many changes; 0 for all."""
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Only these paths and all below them. One that is on neither side is NOT_FOUND."""
@@ -370,10 +379,13 @@ class DiffRequest(_message.Message):
         exclude: _abc.Iterable[_builtins.str] | None = ...,
         detail: Global___Detail.ValueType = ...,
         fold: _builtins.bool = ...,
+        search: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "exclude", b"exclude", "fold", b"fold", "from_revision", b"from_revision", "paths", b"paths", "to_revision", b"to_revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "exclude", b"exclude", "fold", b"fold", "from_revision", b"from_revision", "limit", b"limit", "offset", b"offset", "paths", b"paths", "search", b"search", "to_revision", b"to_revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -460,6 +472,9 @@ class DiffResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHANGES_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    """How many changes there are without `offset` and `limit`. If there are any, at least one message is sent."""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """The next changes."""
@@ -468,10 +483,11 @@ class DiffResponse(_message.Message):
         self,
         *,
         changes: _abc.Iterable[Global___Change] | None = ...,
+        total: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
