@@ -8,7 +8,7 @@ from io import BytesIO
 from avfs import _wire
 from avfs._revisions import Revision
 from avfs._subjects.handles import WorkspaceHandle
-from avfs_proto.v1 import blame_pb2 as pb
+from avfs_proto.v1 import blames_pb2 as pb
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,4 +46,4 @@ class ForkMethods(WorkspaceHandle):
             guard=_wire.guard(request_id, if_head),
         )
         answer = self._connection.unary("Workspaces/Fork", request, pb.ForkResponse)
-        return [type(self)(self._connection, message, answer.warnings) for message in answer.workspaces]
+        return [type(self)(self._connection, message, answer.notices) for message in answer.workspaces]

@@ -83,7 +83,7 @@ class SpaceMethods(DaemonMethods):
         if compact:
             answer = self._while_stopped(force, "compact")
             return GcReport(answer["objects"], answer["freed"], answer["size"], answer["size"])
-        done = self._connection.unary("Space/Collect", pb.CollectRequest(), pb.CollectResponse)
+        done = self._connection.unary("Space/Gc", pb.GcRequest(), pb.GcResponse)
         return GcReport(done.objects, done.freed, done.stored, done.file_size)
 
     def usage(self, workspace: str | None = None, *, calls: int = 5) -> UsageReport:

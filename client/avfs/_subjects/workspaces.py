@@ -68,7 +68,7 @@ class WorkspacesMethods(ClientHandle):
         answer, reading = importing.send(
             self._connection, request, source, exclude, progress, ref=ref, base=base, key=secret(key)
         )
-        workspace = Workspace(self._connection, answer.workspace, [*reading.notices, *answer.warnings])
+        workspace = Workspace(self._connection, answer.workspace, [*reading.notices, *answer.notices])
         if reading.unreadable:
             raise _incomplete(workspace, reading.unreadable)
         return workspace

@@ -6,7 +6,7 @@ from itertools import groupby
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches
-from avfs_proto.v1 import blame_pb2 as api
+from avfs_proto.v1 import blames_pb2 as api
 from avfs_proto.v1.history_pb2 import Commit
 from avfs_store import blame, calls, commits, paths
 from avfs_store.blame import Line

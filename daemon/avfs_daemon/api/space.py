@@ -25,11 +25,11 @@ class Space(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Space"]
 
     @rule(admin=True)
-    def collect(self, request: api.CollectRequest, caller: Caller) -> api.CollectResponse:
+    def gc(self, request: api.GcRequest, caller: Caller) -> api.GcResponse:
         self._save_all()
         done = self.core.upkeep.collect(_pace(caller))
         self._log("gc", f"{done.freed} bytes")
-        return api.CollectResponse(
+        return api.GcResponse(
             objects=done.objects, freed=done.freed, stored=self._in_use(), file_size=self.core.db.file_size()
         )
 
@@ -99,7 +99,7 @@ class Space(Service):
             if not (refused or request.dry_run):
                 self._forget_elsewhere({holder.workspace for holder in plan.holders})
                 self._receipt(guard)
-        for batch in batches(api.Holder(**holder._asdict()) for holder in plan.holders):
+        for batch in batches(api.PurgeHolder(**holder._asdict()) for holder in plan.holders):
             yield api.PurgeResponse(holders=batch)
         if refused:
             places = [

@@ -63,11 +63,11 @@ class Workspaces(Service):
             else:
                 raise InvalidArgument("the import broke off before its end, so nothing was created")
             state = importer.finish()
-            warnings = absolute_paths.warnings(writer, state.root)
+            notices = absolute_paths.warnings(writer, state.root)
             made = self.core.lifecycle.create(
                 workspace, writer, state, first.message or "Import", place, guard, importer.records.calls
             )
-        return api.ImportResponse(workspace=describe(self.core, made), warnings=warnings)
+        return api.ImportResponse(workspace=describe(self.core, made), notices=notices)
 
     @rule(writes="revision", owner="placement.at")
     def fork(self, request: api.ForkRequest, caller: Caller) -> api.ForkResponse:
@@ -82,7 +82,7 @@ class Workspaces(Service):
         root = commits.load(self.core.reader, made[0].fork_point).state.root
         return api.ForkResponse(
             workspaces=[describe(self.core, fork) for fork in made],
-            warnings=absolute_paths.warnings(self.core.reader, root),
+            notices=absolute_paths.warnings(self.core.reader, root),
         )
 
     @rule(writes="workspace", owner="at")

@@ -26,39 +26,39 @@ from avfs_proto.v1 import common_pb2 as avfs__proto_dot_v1_dot_common__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61vfs_proto/v1/space.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1egoogle/protobuf/duration.proto\"\x10\n\x0e\x43ollectRequest\"T\n\x0f\x43ollectResponse\x12\x0f\n\x07objects\x18\x01 \x01(\x04\x12\r\n\x05\x66reed\x18\x02 \x01(\x04\x12\x0e\n\x06stored\x18\x03 \x01(\x04\x12\x11\n\tfile_size\x18\x04 \x01(\x04\"0\n\x0cUsageRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x01(\r\"Q\n\x0eWorkspaceUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07logical\x18\x02 \x01(\x04\x12\r\n\x05\x66iles\x18\x03 \x01(\x04\x12\x11\n\texclusive\x18\x04 \x01(\x04\"I\n\x08\x43\x61llCost\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x02 \x01(\x04\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0e\n\x06stored\x18\x04 \x01(\x04\"\x81\x01\n\rUsageResponse\x12+\n\nworkspaces\x18\x01 \x03(\x0b\x32\x17.avfs.v1.WorkspaceUsage\x12 \n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x11.avfs.v1.CallCost\x12\x0e\n\x06stored\x18\x03 \x01(\x04\x12\x11\n\tfile_size\x18\x04 \x01(\x04\"\xe9\x01\n\x0cPruneRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12-\n\nolder_than\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04keep\x18\x03 \x01(\x04\x12\x0e\n\x06\x62udget\x18\x04 \x01(\x04\x12\x34\n\x11\x65vents_older_than\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bkeep_events\x18\x06 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x07 \x01(\x08\x12\x1d\n\x05guard\x18\x08 \x01(\x0b\x32\x0e.avfs.v1.Guard\"T\n\rPruneResponse\x12\x0f\n\x07\x63ommits\x18\x01 \x03(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\r\n\x05\x66reed\x18\x03 \x01(\x04\x12\x13\n\x0bover_budget\x18\x04 \x01(\x04\"n\n\x0cPurgeRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\"7\n\x06Holder\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0c\n\x04\x63\x61ll\x18\x03 \x01(\x04\"f\n\rPurgeResponse\x12 \n\x07holders\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Holder\x12\x10\n\x08versions\x18\x02 \x01(\x04\x12\r\n\x05\x63\x61lls\x18\x03 \x01(\x04\x12\x12\n\nworkspaces\x18\x04 \x03(\t\"\x0f\n\rBackupRequest\",\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\x32\xb0\x02\n\x05Space\x12<\n\x07\x43ollect\x12\x17.avfs.v1.CollectRequest\x1a\x18.avfs.v1.CollectResponse\x12\x38\n\x05Usage\x12\x15.avfs.v1.UsageRequest\x1a\x16.avfs.v1.UsageResponse0\x01\x12\x38\n\x05Prune\x12\x15.avfs.v1.PruneRequest\x1a\x16.avfs.v1.PruneResponse0\x01\x12\x38\n\x05Purge\x12\x15.avfs.v1.PurgeRequest\x1a\x16.avfs.v1.PurgeResponse0\x01\x12;\n\x06\x42\x61\x63kup\x12\x16.avfs.v1.BackupRequest\x1a\x17.avfs.v1.BackupResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61vfs_proto/v1/space.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1egoogle/protobuf/duration.proto\"\x0b\n\tGcRequest\"O\n\nGcResponse\x12\x0f\n\x07objects\x18\x01 \x01(\x04\x12\r\n\x05\x66reed\x18\x02 \x01(\x04\x12\x0e\n\x06stored\x18\x03 \x01(\x04\x12\x11\n\tfile_size\x18\x04 \x01(\x04\"0\n\x0cUsageRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x02 \x01(\r\"Q\n\x0eWorkspaceUsage\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07logical\x18\x02 \x01(\x04\x12\r\n\x05\x66iles\x18\x03 \x01(\x04\x12\x11\n\texclusive\x18\x04 \x01(\x04\"I\n\x08\x43\x61llCost\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x02 \x01(\x04\x12\x0c\n\x04tool\x18\x03 \x01(\t\x12\x0e\n\x06stored\x18\x04 \x01(\x04\"\x81\x01\n\rUsageResponse\x12+\n\nworkspaces\x18\x01 \x03(\x0b\x32\x17.avfs.v1.WorkspaceUsage\x12 \n\x05\x63\x61lls\x18\x02 \x03(\x0b\x32\x11.avfs.v1.CallCost\x12\x0e\n\x06stored\x18\x03 \x01(\x04\x12\x11\n\tfile_size\x18\x04 \x01(\x04\"\xe9\x01\n\x0cPruneRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12-\n\nolder_than\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04keep\x18\x03 \x01(\x04\x12\x0e\n\x06\x62udget\x18\x04 \x01(\x04\x12\x34\n\x11\x65vents_older_than\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bkeep_events\x18\x06 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x07 \x01(\x08\x12\x1d\n\x05guard\x18\x08 \x01(\x0b\x32\x0e.avfs.v1.Guard\"T\n\rPruneResponse\x12\x0f\n\x07\x63ommits\x18\x01 \x03(\t\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x04\x12\r\n\x05\x66reed\x18\x03 \x01(\x04\x12\x13\n\x0bover_budget\x18\x04 \x01(\x04\"n\n\x0cPurgeRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x04 \x01(\x08\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\"<\n\x0bPurgeHolder\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0c\n\x04\x63\x61ll\x18\x03 \x01(\x04\"k\n\rPurgeResponse\x12%\n\x07holders\x18\x01 \x03(\x0b\x32\x14.avfs.v1.PurgeHolder\x12\x10\n\x08versions\x18\x02 \x01(\x04\x12\r\n\x05\x63\x61lls\x18\x03 \x01(\x04\x12\x12\n\nworkspaces\x18\x04 \x03(\t\"\x0f\n\rBackupRequest\",\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\x32\xa1\x02\n\x05Space\x12-\n\x02Gc\x12\x12.avfs.v1.GcRequest\x1a\x13.avfs.v1.GcResponse\x12\x38\n\x05Usage\x12\x15.avfs.v1.UsageRequest\x1a\x16.avfs.v1.UsageResponse0\x01\x12\x38\n\x05Prune\x12\x15.avfs.v1.PruneRequest\x1a\x16.avfs.v1.PruneResponse0\x01\x12\x38\n\x05Purge\x12\x15.avfs.v1.PurgeRequest\x1a\x16.avfs.v1.PurgeResponse0\x01\x12;\n\x06\x42\x61\x63kup\x12\x16.avfs.v1.BackupRequest\x1a\x17.avfs.v1.BackupResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'avfs_proto.v1.space_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_COLLECTREQUEST']._serialized_start=98
-  _globals['_COLLECTREQUEST']._serialized_end=114
-  _globals['_COLLECTRESPONSE']._serialized_start=116
-  _globals['_COLLECTRESPONSE']._serialized_end=200
-  _globals['_USAGEREQUEST']._serialized_start=202
-  _globals['_USAGEREQUEST']._serialized_end=250
-  _globals['_WORKSPACEUSAGE']._serialized_start=252
-  _globals['_WORKSPACEUSAGE']._serialized_end=333
-  _globals['_CALLCOST']._serialized_start=335
-  _globals['_CALLCOST']._serialized_end=408
-  _globals['_USAGERESPONSE']._serialized_start=411
-  _globals['_USAGERESPONSE']._serialized_end=540
-  _globals['_PRUNEREQUEST']._serialized_start=543
-  _globals['_PRUNEREQUEST']._serialized_end=776
-  _globals['_PRUNERESPONSE']._serialized_start=778
-  _globals['_PRUNERESPONSE']._serialized_end=862
-  _globals['_PURGEREQUEST']._serialized_start=864
-  _globals['_PURGEREQUEST']._serialized_end=974
-  _globals['_HOLDER']._serialized_start=976
-  _globals['_HOLDER']._serialized_end=1031
-  _globals['_PURGERESPONSE']._serialized_start=1033
+  _globals['_GCREQUEST']._serialized_start=98
+  _globals['_GCREQUEST']._serialized_end=109
+  _globals['_GCRESPONSE']._serialized_start=111
+  _globals['_GCRESPONSE']._serialized_end=190
+  _globals['_USAGEREQUEST']._serialized_start=192
+  _globals['_USAGEREQUEST']._serialized_end=240
+  _globals['_WORKSPACEUSAGE']._serialized_start=242
+  _globals['_WORKSPACEUSAGE']._serialized_end=323
+  _globals['_CALLCOST']._serialized_start=325
+  _globals['_CALLCOST']._serialized_end=398
+  _globals['_USAGERESPONSE']._serialized_start=401
+  _globals['_USAGERESPONSE']._serialized_end=530
+  _globals['_PRUNEREQUEST']._serialized_start=533
+  _globals['_PRUNEREQUEST']._serialized_end=766
+  _globals['_PRUNERESPONSE']._serialized_start=768
+  _globals['_PRUNERESPONSE']._serialized_end=852
+  _globals['_PURGEREQUEST']._serialized_start=854
+  _globals['_PURGEREQUEST']._serialized_end=964
+  _globals['_PURGEHOLDER']._serialized_start=966
+  _globals['_PURGEHOLDER']._serialized_end=1026
+  _globals['_PURGERESPONSE']._serialized_start=1028
   _globals['_PURGERESPONSE']._serialized_end=1135
   _globals['_BACKUPREQUEST']._serialized_start=1137
   _globals['_BACKUPREQUEST']._serialized_end=1152
   _globals['_BACKUPRESPONSE']._serialized_start=1154
   _globals['_BACKUPRESPONSE']._serialized_end=1198
   _globals['_SPACE']._serialized_start=1201
-  _globals['_SPACE']._serialized_end=1505
+  _globals['_SPACE']._serialized_end=1490
 # @@protoc_insertion_point(module_scope)

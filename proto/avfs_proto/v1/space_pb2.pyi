@@ -21,7 +21,7 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class CollectRequest(_message.Message):
+class GcRequest(_message.Message):
     """Asks for a collection. It changes nothing that can be read, so it is always safe to repeat."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -35,11 +35,11 @@ class CollectRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CollectRequest: _TypeAlias = CollectRequest  # noqa: Y015
+Global___GcRequest: _TypeAlias = GcRequest  # noqa: Y015
 
 @_typing.final
-class CollectResponse(_message.Message):
-    """The answer to Collect."""
+class GcResponse(_message.Message):
+    """The answer to Gc."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -69,7 +69,7 @@ class CollectResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___CollectResponse: _TypeAlias = CollectResponse  # noqa: Y015
+Global___GcResponse: _TypeAlias = GcResponse  # noqa: Y015
 
 @_typing.final
 class UsageRequest(_message.Message):
@@ -336,7 +336,7 @@ class PurgeRequest(_message.Message):
 Global___PurgeRequest: _TypeAlias = PurgeRequest  # noqa: Y015
 
 @_typing.final
-class Holder(_message.Message):
+class PurgeHolder(_message.Message):
     """Another place that holds some of the same bytes."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -363,7 +363,7 @@ class Holder(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Holder: _TypeAlias = Holder  # noqa: Y015
+Global___PurgeHolder: _TypeAlias = PurgeHolder  # noqa: Y015
 
 @_typing.final
 class PurgeResponse(_message.Message):
@@ -380,7 +380,7 @@ class PurgeResponse(_message.Message):
     calls: _builtins.int
     """How many records of calls quoted them."""
     @_builtins.property
-    def holders(self) -> _containers.RepeatedCompositeFieldContainer[Global___Holder]:
+    def holders(self) -> _containers.RepeatedCompositeFieldContainer[Global___PurgeHolder]:
         """The next other places."""
 
     @_builtins.property
@@ -390,7 +390,7 @@ class PurgeResponse(_message.Message):
     def __init__(
         self,
         *,
-        holders: _abc.Iterable[Global___Holder] | None = ...,
+        holders: _abc.Iterable[Global___PurgeHolder] | None = ...,
         versions: _builtins.int = ...,
         calls: _builtins.int = ...,
         workspaces: _abc.Iterable[_builtins.str] | None = ...,

@@ -35,10 +35,10 @@ class SpaceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.Collect = channel.unary_unary(
-                '/avfs.v1.Space/Collect',
-                request_serializer=avfs__proto_dot_v1_dot_space__pb2.CollectRequest.SerializeToString,
-                response_deserializer=avfs__proto_dot_v1_dot_space__pb2.CollectResponse.FromString,
+        self.Gc = channel.unary_unary(
+                '/avfs.v1.Space/Gc',
+                request_serializer=avfs__proto_dot_v1_dot_space__pb2.GcRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_space__pb2.GcResponse.FromString,
                 _registered_method=True)
         self.Usage = channel.unary_stream(
                 '/avfs.v1.Space/Usage',
@@ -66,7 +66,7 @@ class SpaceServicer:
     """For whoever runs the daemon. Workspaces can be used during all of these. Sizes are in bytes.
     """
 
-    def Collect(self, request, context):
+    def Gc(self, request, context):
         """Frees what nothing holds, for the store to use again. The store's file does not shrink.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -104,10 +104,10 @@ class SpaceServicer:
 
 def add_SpaceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Collect': grpc.unary_unary_rpc_method_handler(
-                    servicer.Collect,
-                    request_deserializer=avfs__proto_dot_v1_dot_space__pb2.CollectRequest.FromString,
-                    response_serializer=avfs__proto_dot_v1_dot_space__pb2.CollectResponse.SerializeToString,
+            'Gc': grpc.unary_unary_rpc_method_handler(
+                    servicer.Gc,
+                    request_deserializer=avfs__proto_dot_v1_dot_space__pb2.GcRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_space__pb2.GcResponse.SerializeToString,
             ),
             'Usage': grpc.unary_stream_rpc_method_handler(
                     servicer.Usage,
@@ -142,7 +142,7 @@ class Space:
     """
 
     @staticmethod
-    def Collect(request,
+    def Gc(request,
             target,
             options=(),
             channel_credentials=None,
@@ -155,9 +155,9 @@ class Space:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/avfs.v1.Space/Collect',
-            avfs__proto_dot_v1_dot_space__pb2.CollectRequest.SerializeToString,
-            avfs__proto_dot_v1_dot_space__pb2.CollectResponse.FromString,
+            '/avfs.v1.Space/Gc',
+            avfs__proto_dot_v1_dot_space__pb2.GcRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_space__pb2.GcResponse.FromString,
             options,
             channel_credentials,
             insecure,

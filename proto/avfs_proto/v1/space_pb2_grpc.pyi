@@ -33,7 +33,7 @@ class SpaceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SpaceAsyncStub: ...
-    Collect: _grpc.UnaryUnaryMultiCallable[_space_pb2.CollectRequest, _space_pb2.CollectResponse]
+    Gc: _grpc.UnaryUnaryMultiCallable[_space_pb2.GcRequest, _space_pb2.GcResponse]
     """Frees what nothing holds, for the store to use again. The store's file does not shrink."""
     Usage: _grpc.UnaryStreamMultiCallable[_space_pb2.UsageRequest, _space_pb2.UsageResponse]
     """Measures the store, each workspace, and the calls that cost the most."""
@@ -49,7 +49,7 @@ class SpaceAsyncStub(SpaceStub):
     """For whoever runs the daemon. Workspaces can be used during all of these. Sizes are in bytes."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Collect: _aio.UnaryUnaryMultiCallable[_space_pb2.CollectRequest, _space_pb2.CollectResponse]  # type: ignore[assignment]
+    Gc: _aio.UnaryUnaryMultiCallable[_space_pb2.GcRequest, _space_pb2.GcResponse]  # type: ignore[assignment]
     """Frees what nothing holds, for the store to use again. The store's file does not shrink."""
     Usage: _aio.UnaryStreamMultiCallable[_space_pb2.UsageRequest, _space_pb2.UsageResponse]  # type: ignore[assignment]
     """Measures the store, each workspace, and the calls that cost the most."""
@@ -64,11 +64,11 @@ class SpaceServicer(metaclass=_abc_1.ABCMeta):
     """For whoever runs the daemon. Workspaces can be used during all of these. Sizes are in bytes."""
 
     @_abc_1.abstractmethod
-    def Collect(
+    def Gc(
         self,
-        request: _space_pb2.CollectRequest,
+        request: _space_pb2.GcRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_space_pb2.CollectResponse, _abc.Awaitable[_space_pb2.CollectResponse]]:
+    ) -> _typing.Union[_space_pb2.GcResponse, _abc.Awaitable[_space_pb2.GcResponse]]:
         """Frees what nothing holds, for the store to use again. The store's file does not shrink."""
 
     @_abc_1.abstractmethod

@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from avfs_proto.v1 import blame_pb2 as avfs__proto_dot_v1_dot_blame__pb2
+from avfs_proto.v1 import blames_pb2 as avfs__proto_dot_v1_dot_blames__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -18,7 +18,7 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in avfs_proto/v1/blame_pb2_grpc.py depends on'
+        + ' but the generated code in avfs_proto/v1/blames_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
@@ -37,8 +37,8 @@ class BlamesStub:
         """
         self.Blame = channel.unary_stream(
                 '/avfs.v1.Blames/Blame',
-                request_serializer=avfs__proto_dot_v1_dot_blame__pb2.BlameRequest.SerializeToString,
-                response_deserializer=avfs__proto_dot_v1_dot_blame__pb2.BlameResponse.FromString,
+                request_serializer=avfs__proto_dot_v1_dot_blames__pb2.BlameRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_blames__pb2.BlameResponse.FromString,
                 _registered_method=True)
 
 
@@ -58,8 +58,8 @@ def add_BlamesServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Blame': grpc.unary_stream_rpc_method_handler(
                     servicer.Blame,
-                    request_deserializer=avfs__proto_dot_v1_dot_blame__pb2.BlameRequest.FromString,
-                    response_serializer=avfs__proto_dot_v1_dot_blame__pb2.BlameResponse.SerializeToString,
+                    request_deserializer=avfs__proto_dot_v1_dot_blames__pb2.BlameRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_blames__pb2.BlameResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -88,8 +88,8 @@ class Blames:
             request,
             target,
             '/avfs.v1.Blames/Blame',
-            avfs__proto_dot_v1_dot_blame__pb2.BlameRequest.SerializeToString,
-            avfs__proto_dot_v1_dot_blame__pb2.BlameResponse.FromString,
+            avfs__proto_dot_v1_dot_blames__pb2.BlameRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_blames__pb2.BlameResponse.FromString,
             options,
             channel_credentials,
             insecure,

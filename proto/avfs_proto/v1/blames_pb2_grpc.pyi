@@ -3,7 +3,7 @@
 isort:skip_file
 The call behind each line of a file."""
 
-from avfs_proto.v1 import blame_pb2 as _blame_pb2
+from avfs_proto.v1 import blames_pb2 as _blames_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -33,7 +33,7 @@ class BlamesStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> BlamesAsyncStub: ...
-    Blame: _grpc.UnaryStreamMultiCallable[_blame_pb2.BlameRequest, _blame_pb2.BlameResponse]
+    Blame: _grpc.UnaryStreamMultiCallable[_blames_pb2.BlameRequest, _blames_pb2.BlameResponse]
     """Gives a text file in runs of lines, each with the commit that wrote it."""
 
 @_typing.type_check_only
@@ -41,7 +41,7 @@ class BlamesAsyncStub(BlamesStub):
     """It follows forks, merges and renames."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Blame: _aio.UnaryStreamMultiCallable[_blame_pb2.BlameRequest, _blame_pb2.BlameResponse]  # type: ignore[assignment]
+    Blame: _aio.UnaryStreamMultiCallable[_blames_pb2.BlameRequest, _blames_pb2.BlameResponse]  # type: ignore[assignment]
     """Gives a text file in runs of lines, each with the commit that wrote it."""
 
 class BlamesServicer(metaclass=_abc_1.ABCMeta):
@@ -50,9 +50,9 @@ class BlamesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Blame(
         self,
-        request: _blame_pb2.BlameRequest,
+        request: _blames_pb2.BlameRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_blame_pb2.BlameResponse], _abc.AsyncIterator[_blame_pb2.BlameResponse]]:
+    ) -> _typing.Union[_abc.Iterator[_blames_pb2.BlameResponse], _abc.AsyncIterator[_blames_pb2.BlameResponse]]:
         """Gives a text file in runs of lines, each with the commit that wrote it."""
 
 def add_BlamesServicer_to_server(servicer: BlamesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
