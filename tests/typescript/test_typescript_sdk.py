@@ -1,0 +1,98 @@
+"""The TypeScript SDK, in Node, against the real daemon."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import avfs
+from tests.daemons import AVFS, sh
+from tests.programs import ROOT
+
+PACKAGE = ROOT / "client/typescript"
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _built():
+    subprocess.run([ROOT / "scripts/build-typescript"], check=True)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A user's project that depends on the SDK."""
+    (tmp_path / "node_modules").mkdir()
+    (tmp_path / "node_modules/avfs").symlink_to(PACKAGE)
+    (tmp_path / "node_modules/@types").symlink_to(PACKAGE / "node_modules/@types")
+    return tmp_path
+
+
+def node(program, project, daemon):
+    (project / "program.mjs").write_text(f'import * as avfs from "avfs";\n{program}')
+    return sh("node program.mjs", project, env=daemon.env | {"PATH": f"{Path(AVFS).parent}:{os.environ['PATH']}"})
+
+
+def test_a_node_program_can_use_every_part_of_the_sdk(shared):
+    shared.client.status()
+    report = sh("node --test-reporter=tap test/sdk.test.js", PACKAGE, env=shared.env)
+    assert "ok 1 - a program creates, logs a call, forks and diffs" in report
+    assert shared.client.workspace("first").timeline()[0].output == {"size": 4}
+
+
+def test_the_examples_in_the_manual_pass_the_type_check_and_run(shared, project):
+    shared.client.status()
+    blocks = re.findall(r"```ts\n(.*?)```", (ROOT / "docs/other-languages.md").read_text(), re.DOTALL)
+    (project / "example.mts").write_text("\n".join(blocks))
+    options = "--strict --skipLibCheck --module nodenext --target es2022 --types node"
+    printed = sh(f"{PACKAGE}/node_modules/.bin/tsc {options} example.mts && node example.mjs", project, env=shared.env)
+    assert printed.splitlines() == ["modified plan.md", "Keep this parser.", "plan.md 18n"]
+
+
+def test_the_daemon_is_started_and_a_call_outlives_its_restart(daemon, project):
+    program = """
+        import { execFileSync } from "node:child_process";
+        const ws = await (await avfs.connect()).create("ws", { mount: false });
+        await ws.call("restart", null, () => void execFileSync("avfs", ["daemon", "restart"]));
+        console.log((await ws.timeline())[0].status);
+    """
+    assert node(program, project, daemon) == "success\n"
+
+
+def test_a_token_and_a_certificate_reach_a_daemon_over_tls(daemon, project):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem"
+    sh(f"openssl req -x509 {key} -out cert.pem -subj /CN=avfs -addext subjectAltName=IP:127.0.0.1", project)
+    listen = f'[listen]\ntcp = "{address}"\ntls_cert = "{project}/cert.pem"\ntls_key = "{project}/key.pem"\n'
+    Path(daemon.home.config).write_text(listen)
+    daemon.client.create("ws", mount=False).write("file", "text")
+    token = daemon.client.create_token("ws", read_only=True).secret
+    program = f"""
+        const options = {json.dumps({"address": address, "token": token, "caFile": "cert.pem"})};
+        const ws = await (await avfs.connect(options)).workspace("ws");
+        console.log(String(await ws.read("file")));
+        const refused = (error) => console.log(error.name);
+        await ws.write("file", "").catch(refused);
+        await avfs.connect({{ ...options, token: "" }}).catch(refused);
+        await avfs.connect({{ ...options, caFile: "" }}).catch(refused);
+        await avfs.connect({{ ...options, caFile: "key.pem" }}).catch(refused);
+    """
+    printed = node(program, project, daemon).split()
+    assert printed == ["text", "PermissionDenied", "Unauthenticated", "Unreachable", "InvalidArgument"]
+
+
+def test_every_error_that_the_daemon_names_has_a_class():
+    errors = {
+        name for name in avfs.__all__ if isinstance(it := getattr(avfs, name), type) and issubclass(it, avfs.Error)
+    }
+    classes = set(re.findall(r"export class (\w+)", (PACKAGE / "src/errors.ts").read_text()))
+    assert errors - classes == {"Error", "IncompleteImport"}
+
+
+def test_the_lock_file_works_with_any_registry():
+    packages = json.loads((PACKAGE / "package-lock.json").read_text())["packages"]
+    assert [name for name, it in packages.items() if name and ("resolved" in it or "integrity" not in it)] == []
