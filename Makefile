@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 PREFIX ?= /usr/local
 export PYTHON VENV PREFIX DESTDIR EXTRAS
 
-.PHONY: help start test lint proto lock bench soak venv venv-dev install install-program uninstall
+.PHONY: freeze help start test lint proto lock bench soak venv venv-dev install install-program uninstall
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -18,6 +18,7 @@ start: venv ## start the daemon, show a tour, and leave a mount and the avfs com
 
 test: lint ## lint, then run the tests; ARGS go to pytest
 	@scripts/install-system-packages tests
+	@scripts/build-typescript
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
 
 lint: venv-dev ## check style, types, import rules and generated code
@@ -29,6 +30,10 @@ lint: venv-dev ## check style, types, import rules and generated code
 
 proto: venv-dev ## generate the code for the .proto files
 	$(BIN)/python scripts/generate_protos.py
+
+freeze: venv-dev ## add what is new to the compatibility baselines; see docs/compatibility.md
+	@scripts/install-system-packages tests
+	$(BIN)/python -m scripts.freeze $(ARGS)
 
 # No header, because it would record this machine's settings. Pins that still fit are kept.
 lock: $(BIN)/uv ## bring requirements.lock in line with pyproject.toml; ARGS=--upgrade moves every pin
