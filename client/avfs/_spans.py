@@ -10,18 +10,17 @@ from itertools import islice
 from urllib.parse import urlsplit
 
 from avfs._errors import FailedPrecondition, InvalidArgument
+from avfs._extras import needing
 from avfs._subjects.calls import Call, CallStatus
 from avfs._subjects.handles import WorkspaceInfo
 
-try:
+with needing("otel", "sending spans"):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import ReadableSpan
     from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
-except ImportError:
-    raise FailedPrecondition("spans need OpenTelemetry", "in avfs's folder, run: pip install '.[otel]'") from None
 
 _ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -1,26 +1,14 @@
 """Markdown with YAML between two `---` lines at its top, read as people save it."""
 
-import codecs
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from avfs._agent_files.extras import needing
+from avfs._extras import needing
 
 _BLOCK = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _PLAIN_WITH_COLON = re.compile(r"""^([\w-]+):[ \t]+([^\s"'|>\[{#][^#\n]*:(?:[ \t].*)?)$""", re.MULTILINE)
-
-
-def decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def split(text: str) -> tuple[str | None, str]:

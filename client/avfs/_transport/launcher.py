@@ -4,7 +4,6 @@ import fcntl
 import os
 import socket
 import sys
-import threading
 import time
 from collections.abc import Callable
 
@@ -12,7 +11,8 @@ from avfs._errors import Unreachable
 from avfs._sandbox import MARK
 from avfs_proto.home import Home
 
-COMMAND = (sys.executable, "-P", "-m", "avfs_daemon")
+_MODULE = "avfs_daemon"
+COMMAND = (sys.executable, "-P", "-m", _MODULE)
 PATIENCE_SECONDS = 120
 """A daemon that is starting or stopping mounts or saves every workspace first."""
 
@@ -87,24 +87,15 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 def _start(home: Home) -> bool:
     """Whether a new daemon answers. False if another holds the lock: it may be starting or stopping."""
-    import subprocess
+    from avfs import _detached
 
     if is_running(home):
         return False
     # A description of its own: the daemon would keep the lock of ours.
     with open(home.log, "ab") as log:
         start = log.tell()
-        process = subprocess.Popen(
-            COMMAND,
-            cwd="/",
-            env={**os.environ, "AVFS_HOME": home.folder} if home.folder else None,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    # The daemon may end before a long-lived client does, and must not linger as its zombie.
-    threading.Thread(target=process.wait, name="avfs-reaper", daemon=True).start()
+        environment = {**os.environ, "AVFS_HOME": home.folder} if home.folder else None
+        process = _detached.start(_MODULE, environment=environment, log=log)
     wait_until(lambda: process.returncode is not None or answers(home))
     if process.returncode not in (None, _LOCK_IS_HELD):
         raise _failure(home, start, process.returncode)

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from avfs import FailedPrecondition, InvalidArgument, NotFound, _mount_table
-from avfs._agent_files import front_matter
+from avfs import FailedPrecondition, InvalidArgument, NotFound, _mount_table, _saved_text
 from avfs._errors import quoted
 from avfs._sandbox import credentials
 
@@ -87,7 +86,7 @@ def load(path: str, idle: float, timeout: float) -> dict[str, Definition]:
     where = quoted(path)
     try:
         with open(path, "rb") as file:
-            text = front_matter.decoded(file.read())
+            text = _saved_text.decoded(file.read())
         text = re.sub(r"\A\s*```\w*|```\s*\Z", "", text)  # As copied from a server's README.
         for _ in range(2):  # A comment may stand between a last comma and its bracket.
             text = _COMMENT_OR_LAST_COMMA.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import count
 from typing import Any, Literal
 
-from avfs import Entry, InvalidArgument, Kind, Pruned, Purged, Workspace
+from avfs import Entry, InvalidArgument, Kind, Pruned, Purged, Workspace, _saved_text
 from avfs._agent_files import front_matter, staging
 from avfs._errors import quoted
 
@@ -138,7 +138,7 @@ def _is_fact(entry: Entry) -> bool:
 
 def _parsed(entry: Entry, data: bytes) -> Fact:
     """A file that an agent wrote by hand is a fact too, with as much of an origin as it states."""
-    text = front_matter.decoded(data)
+    text = _saved_text.decoded(data)
     header, body = front_matter.split(text)
     fields: dict[str, Any] = {}
     with suppress(ValueError):

@@ -9,8 +9,7 @@ import sys
 import time
 from contextlib import suppress
 
-from avfs import Client, Error, Unavailable, Workspace
-from avfs._agent_files import detached
+from avfs import Client, Error, Unavailable, Workspace, _detached
 from avfs._transport.connection import Connection
 from avfs.skills import _copies
 from avfs.skills._shelf import Shelf
@@ -25,7 +24,7 @@ def send(workspace: Workspace) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     lock = os.path.join(folder, f"skills-{workspace.info().id}")
     environment = os.environ | {"AVFS_ADDRESS": connection.address, "AVFS_TOKEN": connection.token}
-    detached.start(__name__, workspace.name, lock, environment=environment)
+    _detached.start(__name__, workspace.name, lock, environment=environment)
 
 
 def _deliver(name: str, lock: str) -> None:

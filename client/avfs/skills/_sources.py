@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator
 
 from avfs import Error, InvalidArgument, NotFound
-from avfs._agent_files.extras import needing
 from avfs._errors import quoted
+from avfs._extras import needing
 from avfs._mount_table import below
 from avfs.skills import _package
 from avfs.skills._package import File, Package

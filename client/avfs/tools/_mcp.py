@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
 from avfs import Error
-from avfs._agent_files.extras import needing
+from avfs._extras import needing
 from avfs.aio._threads import on_thread
 from avfs.tools._output import both_ends
 from avfs.tools._tools import READING, Tools

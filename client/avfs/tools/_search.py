@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathspec import GitIgnoreSpec
 
 from avfs import Entry, InvalidArgument, Kind, NotFound, Purged, Workspace
-from avfs._agent_files.extras import needing
 from avfs._errors import quoted
+from avfs._extras import needing
 from avfs.tools._text import MAX_BYTES, Text
 
 _SECONDS = 30.0

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from avfs import _saved_text
 from avfs.cli import change_views, options
 from avfs.cli.command import Arguments, arg, command
 from avfs.cli.invocation import Invocation
@@ -44,9 +45,7 @@ def _moment(word: str) -> datetime:
 )
 def run_memory_add(cli: Invocation, args: Arguments) -> None:
     """Prints the key. Exits 3 if that would replace a newer fact."""
-    from avfs._agent_files.front_matter import decoded
-
-    text = decoded(sys.stdin.buffer.read()) if args.text == "-" else args.text
+    text = _saved_text.decoded(sys.stdin.buffer.read()) if args.text == "-" else args.text
     fact = _memory(cli, args).add(
         text, key=args.key, conversation=args.conversation, call=args.call, as_of=args.as_of, **cli.guard
     )

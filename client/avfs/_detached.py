@@ -1,4 +1,4 @@
-"""Starting one of this package's modules as a process that outlives its starter."""
+"""Starting a module as a process that outlives its starter."""
 
 import subprocess
 import sys
@@ -19,5 +19,6 @@ def start(
         stderr=subprocess.STDOUT,
         start_new_session=True,
     )
+    # It may end before a long-lived starter does, and must not linger as its zombie.
     threading.Thread(target=process.wait, name="avfs-reaper", daemon=True).start()
     return process
