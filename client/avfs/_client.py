@@ -6,6 +6,8 @@ from typing import Self
 from avfs._subjects.audit import StoreAuditMethods
 from avfs._subjects.daemon import DaemonMethods
 from avfs._subjects.pulls import PullMethods
+from avfs._subjects.recipes import RecipeMethods
+from avfs._subjects.secrets import SecretMethods
 from avfs._subjects.space import SpaceMethods
 from avfs._subjects.tokens import TokenMethods
 from avfs._subjects.workspaces import WorkspacesMethods
@@ -17,7 +19,9 @@ class Client(
     DaemonMethods,
     StoreAuditMethods,
     TokenMethods,
+    SecretMethods,
     PullMethods,
+    RecipeMethods,
     WorkspacesMethods,
 ):
     """A connection to one daemon, from `avfs.connect`. It can be shared between threads."""

@@ -34,9 +34,11 @@ from avfs._subjects.files import Entry, Kind
 from avfs._subjects.handles import WorkspaceInfo
 from avfs._subjects.history import Commit
 from avfs._subjects.hooks import install_hooks, uninstall_hooks
+from avfs._subjects.journals import JournalRecord
 from avfs._subjects.merges import ConflictHunk, ConflictKind, MergeConflict, Merged, StaleRead
 from avfs._subjects.remotes import Pushed, Remote
 from avfs._subjects.runs import RunResult
+from avfs._subjects.secrets import Secret
 from avfs._subjects.space import CallCost, GcReport, PruneReport, PurgeHolder, PurgeReport, UsageReport, WorkspaceUsage
 from avfs._subjects.tokens import Token
 from avfs._workspace import Workspace
@@ -70,6 +72,7 @@ __all__ = [
     "GcReport",
     "IncompleteImport",
     "InvalidArgument",
+    "JournalRecord",
     "Kind",
     "LimitExceeded",
     "MergeConflict",
@@ -90,6 +93,7 @@ __all__ = [
     "QuotaExceeded",
     "Remote",
     "RunResult",
+    "Secret",
     "Shown",
     "StaleRead",
     "Token",

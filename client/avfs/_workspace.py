@@ -11,6 +11,7 @@ from avfs._subjects.files import FileMethods
 from avfs._subjects.forks import ForkMethods
 from avfs._subjects.history import HistoryMethods
 from avfs._subjects.hosts import HostMethods
+from avfs._subjects.journals import JournalMethods
 from avfs._subjects.keys import KeyMethods
 from avfs._subjects.merges import MergeMethods
 from avfs._subjects.mounts import MountMethods
@@ -32,6 +33,7 @@ class Workspace(
     ForkMethods,
     HistoryMethods,
     KeyMethods,
+    JournalMethods,
     MergeMethods,
     BlameMethods,
     HostMethods,

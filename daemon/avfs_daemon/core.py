@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from avfs_daemon import access, config
+from avfs_daemon import access, config, vault
 from avfs_daemon.expiry import Expiry
 from avfs_daemon.idling import Idling
 from avfs_daemon.interruptions import Interruptions
@@ -47,6 +47,7 @@ class Core:
         self.pushes = AutomaticPushes(self.remotes)
 
     def start(self) -> None:
+        vault.contents(self.db)  # So that the log is masked from the start.
         with self.db.write() as txn:
             leases.drop_all(txn, leases.DAEMON)
         self.filling.resume()

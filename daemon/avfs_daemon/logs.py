@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -16,6 +17,8 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 context: dict[str, str] = {}
 """Fields for every record of this process. One record gets more through `extra`."""
+mask: Callable[[str], str] = str
+"""Takes secrets out of a text, once this process has read them."""
 
 
 class Settings(NamedTuple):
@@ -56,12 +59,14 @@ class _Handler(logging.Handler):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = context | {key: value for key, value in vars(record).items() if key not in _STANDARD}
         trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+        message, trace = mask(record.getMessage()), mask(trace)
+        fields = {key: mask(value) if isinstance(value, str) else value for key, value in fields.items()}
         if self._settings.format == "json":
             fixed = {"time": time, "level": record.levelname.lower(), "pid": record.process, "logger": record.name}
-            fields = fixed | {"message": record.getMessage()} | fields | ({"exception": trace} if trace else {})
+            fields = fixed | {"message": message} | fields | ({"exception": trace} if trace else {})
             return [json.dumps(fields, default=str)]
         words = [] if self._journal else [time, record.levelname]
-        words += [f"[{record.process}]", record.getMessage(), *(f"{key}={value}" for key, value in fields.items())]
+        words += [f"[{record.process}]", message, *(f"{key}={value}" for key, value in fields.items())]
         return [line.translate(_ESCAPES) for line in (" ".join(words), *(f"  {each}" for each in trace.splitlines()))]
 
     def _is_full(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 
 MAX_SOCKET_PATH = 107
+SECRETS_KEY = "secrets.key"
 
 
 class Home:
@@ -14,6 +15,7 @@ class Home:
         data = self.folder or _xdg("XDG_DATA_HOME", ".local/share")
         self.store = os.path.join(data, "store")
         self.mounts = os.path.join(data, "mounts")
+        self.secrets_key = os.path.join(data, SECRETS_KEY)
         self.mcp_servers = os.path.join(data, "mcp-servers")
         """The client's: which MCP servers each workspace may call, and their logs."""
         # Beside the store and not in XDG_RUNTIME_DIR, which a login shell has and cron lacks: they need one daemon.

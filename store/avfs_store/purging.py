@@ -18,6 +18,7 @@ from avfs_store import (
     events,
     files,
     hosts,
+    journals,
     lineage,
     paths,
     redaction,
@@ -103,6 +104,7 @@ class Purge:
                 if call := calls.get(txn, workspace.id, number):
                     calls.put(txn, workspace.id, self._redacted(call))
         self._redact(Table.REQUESTS, self._redacted_receipt)
+        journals.redact(self._db, self._redactor.text, self._pace)
         for key, value in self._db.rows(Table.EVENTS):
             self._pace()
             batch = events.decode(value)

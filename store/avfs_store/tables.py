@@ -23,6 +23,8 @@ class Table(enum.StrEnum):
     REQUESTS = "requests"  # request id -> requests.Receipt
     REMOTES = "remotes"  # workspace id -> packs.links.Link
     HOSTS = "hosts"  # first commit, hash of a host folder's path -> hosts.Host
+    SECRETS = "secrets"  # name -> the daemon's vault.Secret
+    JOURNALS = "journals"  # workspace id, call number, record number -> journals.Output
 
 
 def number_key(number: int) -> bytes:

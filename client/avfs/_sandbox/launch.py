@@ -84,5 +84,5 @@ def confined(
 def _private_paths(rules: Confinement) -> list[str]:
     paths = [rules.address] if os.path.isabs(rules.address) else []
     for home in (rules.daemon, Home()):
-        paths += [home.store, home.mounts, home.run, home.log, home.config, home.mcp_servers]
+        paths += [home.store, home.secrets_key, home.mounts, home.run, home.log, home.config, home.mcp_servers]
     return [os.path.realpath(path) for path in paths]

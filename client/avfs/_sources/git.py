@@ -49,9 +49,13 @@ def send_repository(job: Job, location: str) -> ImportResponse:
         return job.upload(confined.items(Clone(quoted(origin), location, False, origin, job.ref, scratch), job.reading))
 
 
-def _scratch() -> "tempfile.TemporaryDirectory[str]":
+def require_dulwich() -> None:
     if find_spec("dulwich") is None:
         raise FailedPrecondition("reading git needs dulwich", "in avfs's folder, run: pip install '.[git]'")
+
+
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    require_dulwich()
     return tempfile.TemporaryDirectory(prefix="avfs-git-")
 
 

@@ -106,6 +106,7 @@ def ours_below(source: str, connection: Connection) -> dict[bytes, str]:
     for home in homes:
         if os.path.exists(home.lock):
             ours[home.store] = "the daemon's store"
+            ours[home.secrets_key] = "the key of the daemon's secrets"
             ours[home.run] = "the daemon's own folder"
             ours[home.mounts] = "the daemon's folder of mounts"
     return {os.fsencode(inside): what for path, what in ours.items() if (inside := _mount_table.below(source, path))}

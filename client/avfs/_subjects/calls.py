@@ -108,6 +108,7 @@ class CallMethods(WorkspaceHandle):
         request = self._begin_request(tool, input, external_id, deadline, request_id, if_head)
         request.holder.CopyFrom(_this_process())
         begun = self._connection.unary("Calls/BeginCall", request, pb.BeginCallResponse)
+        self._notices = tuple(begun.notices)
         call = OpenCall(begun.call.id, _call_from(begun.call))
         with ExitStack() as held:
             try:
@@ -137,7 +138,9 @@ class CallMethods(WorkspaceHandle):
     ) -> Call:
         """Snapshots, and opens a call that outlives this process until `end_call` or its deadline, in seconds."""
         request = self._begin_request(tool, input, external_id, deadline, request_id, if_head)
-        return _call_from(self._connection.unary("Calls/BeginCall", request, pb.BeginCallResponse).call)
+        answer = self._connection.unary("Calls/BeginCall", request, pb.BeginCallResponse)
+        self._notices = tuple(answer.notices)
+        return _call_from(answer.call)
 
     def end_call(
         self,
@@ -155,7 +158,9 @@ class CallMethods(WorkspaceHandle):
         request = self._end_request(call.id if isinstance(call, Call) else call or 0, output, error)
         request.external_id = _wire.text(external_id or "")
         request.guard.CopyFrom(_wire.guard(request_id, if_head))
-        return _call_from(self._connection.unary("Calls/EndCall", request, pb.EndCallResponse).call)
+        answer = self._connection.unary("Calls/EndCall", request, pb.EndCallResponse)
+        self._notices = tuple(answer.notices)
+        return _call_from(answer.call)
 
     def timeline(
         self,
@@ -247,6 +252,7 @@ class CallMethods(WorkspaceHandle):
         try:
             answer = self._connection.unary("Calls/EndCall", request, pb.EndCallResponse, repeatable=True)
             call.record = _call_from(answer.call)
+            self._notices += tuple(answer.notices)
         except Conflict:  # Its deadline passed, or the first of two tries got through.
             call.record = get_call(self._connection, self.name, call.id)
 

@@ -11,6 +11,7 @@ from avfs._progress import OnProgress
 from avfs._revisions import Revision
 from avfs._subjects.history import HistoryMethods
 from avfs._subjects.remotes import secret
+from avfs._subjects.secrets import check_export
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class ExportMethods(HistoryMethods):
         force: bool = False,
         key: str | bytes | None = None,
         depth: int | None = None,
+        allow_secrets: bool = False,
         progress: OnProgress | None = None,
         request_id: str | None = None,
         if_head: str | None = None,
@@ -44,6 +46,7 @@ class ExportMethods(HistoryMethods):
         Unless `format` is given, the name decides: `.tar`, `.tar.gz`, `.zip` and so on, or else a folder, which must
         be new or empty. An open file gets a tar. `force` replaces a file that exists.
         For `.avfs`, `key` encrypts, and `depth` keeps the files of only the newest commits and of named snapshots.
+        What holds a secret is refused, unless `allow_secrets` is given.
         """
         from avfs._targets import folder, kinds, staging  # Slow to load, and few commands need them.
         from avfs._targets.export import Export
@@ -67,7 +70,17 @@ class ExportMethods(HistoryMethods):
             else:
                 self._require_head(if_head)
                 commit = self.log(revision, limit=1)[0].id
-            return Export(self._connection, self.name, commit, chosen, progress, key=sealing, depth=newest)
+            if not allow_secrets:
+                check_export(self._connection, f"{self.name}@{commit}", chosen)
+            return Export(
+                self._connection,
+                self.name,
+                commit,
+                chosen,
+                progress,
+                key=sealing,
+                depth=newest,
+            )
 
         if not isinstance(to, str | bytes | os.PathLike):
             if kind is None:

@@ -95,7 +95,7 @@ class WorkspaceHandle:
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """What the `create` or `fork` that returned this left out or warned of."""
+        """What the `create` or `fork` that returned this left out or warned of, or else its last snapshot or call."""
         return self._notices
 
     @property

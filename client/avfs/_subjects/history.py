@@ -56,7 +56,9 @@ class HistoryMethods(WorkspaceHandle):
             name=_wire.text(name or ""),
             guard=_wire.guard(request_id, if_head),
         )
-        return self._connection.unary("History/Snapshot", request, pb.SnapshotResponse).commit
+        answer = self._connection.unary("History/Snapshot", request, pb.SnapshotResponse)
+        self._notices = tuple(answer.notices)
+        return answer.commit
 
     def restore(
         self,

@@ -55,6 +55,7 @@ class RunMethods(CallMethods):
         tool: str = "run",
         cwd: PathLike = "",
         env: Mapping[str, str] | None = None,
+        secrets: Iterable[str] = (),
         input: bytes | str | None = None,
         capture: bool = True,
         on_output: OnOutput | None = None,
@@ -73,8 +74,10 @@ class RunMethods(CallMethods):
 
         With `capture=False` it gets this process's terminal, streams and signals. `on_output` is given each piece of
         output as it comes. `env` is added to the environment and never logged. `cwd` is relative to the workspace.
+        `secrets` are names: each becomes a variable, and its value is masked in the output.
         """
-        from avfs._sandbox import bubblewrap, execution, launch  # Slow to load, and few commands need them.
+        from avfs._sandbox import bubblewrap, execution, launch, masked_output  # Slow to load, and seldom needed.
+        from avfs._subjects.secrets import values_for
 
         bubblewrap.refuse_nesting()
         words, added = _words(command), _variables(env or {})
@@ -85,6 +88,8 @@ class RunMethods(CallMethods):
             raise InvalidArgument("only a sandbox can cut the network, be read-only, or have extra paths or a cache")
         info = self.info()
         mount = str(self._mount_point(info))
+        values = values_for(self._connection, self.name, secrets)
+        added = {**added, **{name: os.fsdecode(value) for name, value in values.items()}}
         with ExitStack() as held:
             held.callback(os.close, self._hold(mount))
             directory = self._directory(mount, cwd)
@@ -108,13 +113,11 @@ class RunMethods(CallMethods):
             with self.call(tool, logged, external_id=external_id, request_id=request_id, if_head=if_head) as call:
                 if call.id <= info.calls:
                     return self._earlier_result(call.id)
-                exit_code, timed_out = execution.execute(
-                    start,
-                    input=os.fsencode(input) if isinstance(input, str) else input,
-                    sink=output.take if capture or on_output else None,
-                    attached=not capture,
-                    timeout=timeout,
-                )
+                with masked_output.masking(output.take if capture or on_output else None, values) as sink:
+                    given = os.fsencode(input) if isinstance(input, str) else input
+                    exit_code, timed_out = execution.execute(
+                        start, input=given, sink=sink, attached=not capture, timeout=timeout
+                    )
                 if exit_code is None:
                     bubblewrap.verify()
                     reason = output.ending("stderr").strip() or "bwrap has said why"

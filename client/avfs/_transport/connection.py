@@ -42,6 +42,7 @@ class Connection:
             raise InvalidArgument("the token has characters that no token has")
         self.token = token
         self._start = start
+        self.token = token
         self.closed = False
         self._channel: Channel | PlainChannel
         if self.home:

@@ -46,6 +46,10 @@ class Client:
     iter_events = iterating_twin(Blocking.iter_events)
     query = twin(Blocking.query)
 
+    delete_secret = twin(Blocking.delete_secret)
+    secrets = twin(Blocking.secrets)
+    set_secret = twin(Blocking.set_secret)
+
     create_token = twin(Blocking.create_token)
     revoke_token = twin(Blocking.revoke_token)
     tokens = twin(Blocking.tokens)
@@ -54,6 +58,7 @@ class Client:
     delete = twin(Blocking.delete)
     list = twin(Blocking.list)
     pull = converting_twin(Blocking.pull, wrapped)
+    up = converting_twin(Blocking.up, wrapped)
     workspace = converting_twin(Blocking.workspace, wrapped)
 
 

@@ -98,6 +98,11 @@ class Workspace:
 
     run = twin(Blocking.run)
 
+    follow_journal = iterating_twin(Blocking.follow_journal)
+    iter_journal = iterating_twin(Blocking.iter_journal)
+    journal = twin(Blocking.journal)
+    run_detached = twin(Blocking.run_detached)
+
     bisect = twin(Blocking.bisect)
 
     try_each = twin(Blocking.try_each)

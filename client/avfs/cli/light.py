@@ -7,10 +7,12 @@ full command, before anything has been read or sent.
 from __future__ import annotations
 
 import os
+import sys
 
 from avfs import _json_text, _mount_table
 from avfs._hooks import events
 from avfs._transport import light
+from avfs.cli.escaping import escaped
 from avfs.cli.operands import json_operand, seconds_in
 
 _SHARED = ("--external-id", "--request-id", "--if-head")
@@ -56,6 +58,8 @@ def _send(link: light.Link, name: str, request: light.Json, options: dict[str, s
     [answer] = link.ask("Calls/BeginCall" if is_begin else "Calls/EndCall", request)
     if is_begin:
         print(answer["call"]["id"])
+    for warning in answer.get("notices", ()):
+        print(f"avfs: {escaped(warning)}", file=sys.stderr)
     return 0
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 
-from avfs_daemon import processes
+from avfs_daemon import leaks, processes, vault
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
@@ -28,30 +28,35 @@ class Calls(Service):
             raise InvalidArgument("a call needs the name of its tool")
         names.check_length("the tool's name", request.tool, calls.MAX_LABEL_BYTES)
         names.check_length("the external id", request.external_id, calls.MAX_LABEL_BYTES)
-        text, truncated = calls.bounded_json("input", request.input)
+        masker = vault.masker(self.core.db)
+        text, truncated = calls.bounded_json("input", masker.json_text(request.input))
         watch = _watch(request)
         # A retry may come from another process.
         request.ClearField("holder")
-        operation = BeginCall(request.tool, watch, text, truncated or request.input_truncated, request.external_id)
+        operation = BeginCall(
+            masker.text(request.tool), watch, text, truncated or request.input_truncated, request.external_id
+        )
         workspace = self.core.workspace(request.workspace)
+        warnings = leaks.Warnings(self.core.db, workspace)
         call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
         if watch.deadline or watch.pid:
             self.core.interruptions.watch()
-        return api.BeginCallResponse(call=messages.call(call), watched=bool(watch.pid))
+        return api.BeginCallResponse(call=messages.call(call), watched=bool(watch.pid), notices=warnings.texts())
 
     @rule(writes="workspace")
     def end_call(self, request: api.EndCallRequest, caller: Caller) -> api.EndCallResponse:
         workspace = self.core.workspace(request.workspace)
         self.core.interruptions.sweep(workspace.id)
-        output, output_cut = calls.bounded_json("output", request.output)
-        error, error_cut = calls.bounded_text(request.error)
+        masker, warnings = vault.masker(self.core.db), leaks.Warnings(self.core.db, workspace)
+        output, output_cut = calls.bounded_json("output", masker.json_text(request.output))
+        error, error_cut = calls.bounded_text(masker.text(request.error))
         status = (
             Status.INTERRUPTED if request.interrupted else Status.ERROR if request.HasField("error") else Status.SUCCESS
         )
         number = self._find(workspace, request).number if request.external_id else request.id
         operation = EndCall(number, status, output, error, output_cut or error_cut or request.output_truncated)
         call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
-        return api.EndCallResponse(call=messages.call(call))
+        return api.EndCallResponse(call=messages.call(call), notices=warnings.texts())
 
     @rule(writes="workspace")
     def hold_call(self, request: api.HoldCallRequest, caller: Caller) -> Iterator[api.HoldCallResponse]:

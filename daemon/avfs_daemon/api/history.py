@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, starmap
 
+from avfs_daemon import leaks
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
@@ -30,12 +31,14 @@ class History(Service):
         names.check_length("the message", request.message, commits.MAX_MESSAGE_BYTES)
         if request.name:
             names.check_snapshot_name(request.name)
+        workspace = self.core.workspace(request.workspace)
+        warnings = leaks.Warnings(self.core.db, workspace)
         done = self.core.supervisor.perform(
-            self.core.workspace(request.workspace),
+            workspace,
             Snapshot(request.message, request.name),
             conditions(request.guard, request),
         )
-        return api.SnapshotResponse(commit=done.commit.hex(), created=done.created)
+        return api.SnapshotResponse(commit=done.commit.hex(), created=done.created, notices=warnings.texts())
 
     @rule(writes="revision")
     def restore(self, request: api.RestoreRequest, caller: Caller) -> api.RestoreResponse:

@@ -9,9 +9,11 @@ from avfs_daemon.api.exports import Exports
 from avfs_daemon.api.files import Files
 from avfs_daemon.api.history import History
 from avfs_daemon.api.hosts import Hosts
+from avfs_daemon.api.journals import Journals
 from avfs_daemon.api.keys import Keys
 from avfs_daemon.api.merges import Merges
 from avfs_daemon.api.remotes import Remotes
+from avfs_daemon.api.secrets import Secrets
 from avfs_daemon.api.service import Service
 from avfs_daemon.api.space import Space
 from avfs_daemon.api.tokens import Tokens
@@ -26,6 +28,8 @@ SERVICES: list[type[Service]] = [
     Files,
     History,
     Keys,
+    Journals,
+    Secrets,
     Merges,
     Blames,
     Hosts,

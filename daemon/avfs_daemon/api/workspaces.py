@@ -8,7 +8,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from avfs_daemon import absolute_paths, users
+from avfs_daemon import absolute_paths, leaks, users, vault
 from avfs_daemon.api import messages
 from avfs_daemon.api.imports import Importer
 from avfs_daemon.api.rules import rule
@@ -64,8 +64,10 @@ class Workspaces(Service):
                 raise InvalidArgument("the import broke off before its end, so nothing was created")
             state = importer.finish()
             notices = absolute_paths.warnings(writer, state.root)
+            masker = vault.masker(self.core.db)
+            notices += [leaks.warning(*found) for found in leaks.to_warn_of(writer, masker, None, state.root)]
             made = self.core.lifecycle.create(
-                workspace, writer, state, first.message or "Import", place, guard, importer.records.calls
+                workspace, writer, state, masker.text(first.message) or "Import", place, guard, importer.records.calls
             )
         return api.ImportResponse(workspace=describe(self.core, made), notices=notices)
 

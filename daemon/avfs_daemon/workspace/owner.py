@@ -14,6 +14,7 @@ from typing import Protocol, Self, TypeVar, cast
 
 from msgspec.structs import replace
 
+from avfs_daemon import leaks, vault
 from avfs_daemon.workspace.nodes import User
 from avfs_daemon.workspace.saving import Save
 from avfs_daemon.workspace.step import Operation, ReadState, Step
@@ -138,6 +139,7 @@ class Owner:
         if new == old and orphans == self._leased and not (step.events or step.deferred or request.id):
             return
         new = replace(new, epoch=old.epoch + 1)
+        logged = leaks.masked_events(vault.masker(self._reader.db), step.events)
         with step.writer.commit() as txn:
             if workspaces.pointer(txn, self.workspace).epoch != old.epoch:
                 raise FailedPrecondition(
@@ -149,7 +151,7 @@ class Owner:
             leases.Lease(self.workspace.id).keep(txn, orphans)
             for write in step.deferred:
                 write(txn)
-            events.append(txn, self.workspace, step.events)
+            events.append(txn, self.workspace, logged)
             requests.record(txn, request, result)
             holders = calls.holders(txn, self.workspace.id) if step.deferred and self.kernel else None
         self._pointer, self._leased = new, orphans

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar, get_type_hints
 import msgspec
 from msgspec.structs import replace
 
+from avfs_daemon import leaks, vault
 from avfs_store import calls, commits
 from avfs_store.commits import Commit, State
 from avfs_store.database import Txn
@@ -56,9 +57,18 @@ class Step:
         parents = (self.head, merged) if merged else (self.head,)
         generation = 1 + max(commits.load(self.writer, parent).generation for parent in parents)
         origin = (self.workspace.id, self.workspace.name, *((call.number, call.tool) if call else (0, "")))
+        if masker := vault.masker(self.writer.db):
+            message = masker.text(message)
+            found = leaks.to_warn_of(
+                self.writer, masker, commits.load(self.writer, self.head).state.root, self.state.root
+            )
+        else:
+            found = []
         self.head = commits.store(
             self.writer, Commit(self.state, parents, generation, self.now, message, cause, *origin)
         )
+        for path, name in found:
+            self.log(leaks.FOUND, call=call.number if call else 0, path=path, detail=name)
         return self.head
 
     def log(self, kind: str, *, call: int = 0, path: bytes = b"", detail: str = "") -> None:

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from avfs_proto.v1 import workspaces_pb2 as avfs__proto_dot_v1_dot_workspaces__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/bundles.proto\x12\x07\x61vfs.v1\x1a\x1e\x61vfs_proto/v1/workspaces.proto\"C\n\x13\x45xportBundleRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\x04\"$\n\x14\x45xportBundleResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"X\n\x13ImportBundleRequest\x12&\n\x06\x63reate\x18\x01 \x01(\x0b\x32\x16.avfs.v1.CreateRequest\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x32\xa1\x01\n\x07\x42undles\x12M\n\x0c\x45xportBundle\x12\x1c.avfs.v1.ExportBundleRequest\x1a\x1d.avfs.v1.ExportBundleResponse0\x01\x12G\n\x0cImportBundle\x12\x1c.avfs.v1.ImportBundleRequest\x1a\x17.avfs.v1.ImportResponse(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/bundles.proto\x12\x07\x61vfs.v1\x1a\x1e\x61vfs_proto/v1/workspaces.proto\"Z\n\x13\x45xportBundleRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\r\n\x05\x64\x65pth\x18\x03 \x01(\x04\x12\x15\n\rallow_secrets\x18\x04 \x01(\x08\"$\n\x14\x45xportBundleResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"X\n\x13ImportBundleRequest\x12&\n\x06\x63reate\x18\x01 \x01(\x0b\x32\x16.avfs.v1.CreateRequest\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x32\xa1\x01\n\x07\x42undles\x12M\n\x0c\x45xportBundle\x12\x1c.avfs.v1.ExportBundleRequest\x1a\x1d.avfs.v1.ExportBundleResponse0\x01\x12G\n\x0cImportBundle\x12\x1c.avfs.v1.ImportBundleRequest\x1a\x17.avfs.v1.ImportResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,11 +33,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'avfs_proto.v1.bundles_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXPORTBUNDLEREQUEST']._serialized_start=72
-  _globals['_EXPORTBUNDLEREQUEST']._serialized_end=139
-  _globals['_EXPORTBUNDLERESPONSE']._serialized_start=141
-  _globals['_EXPORTBUNDLERESPONSE']._serialized_end=177
-  _globals['_IMPORTBUNDLEREQUEST']._serialized_start=179
-  _globals['_IMPORTBUNDLEREQUEST']._serialized_end=267
-  _globals['_BUNDLES']._serialized_start=270
-  _globals['_BUNDLES']._serialized_end=431
+  _globals['_EXPORTBUNDLEREQUEST']._serialized_end=162
+  _globals['_EXPORTBUNDLERESPONSE']._serialized_start=164
+  _globals['_EXPORTBUNDLERESPONSE']._serialized_end=200
+  _globals['_IMPORTBUNDLEREQUEST']._serialized_start=202
+  _globals['_IMPORTBUNDLEREQUEST']._serialized_end=290
+  _globals['_BUNDLES']._serialized_start=293
+  _globals['_BUNDLES']._serialized_end=454
 # @@protoc_insertion_point(module_scope)

@@ -26,22 +26,26 @@ class ExportBundleRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
+    ALLOW_SECRETS_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """The commit that becomes the bundle's head. A workspace alone means its head: snapshot it first."""
     key: _builtins.bytes
     """Encrypt it with this secret, of 12 to 4,096 bytes."""
     depth: _builtins.int
     """Hold the files of only this many of the newest commits, and of named snapshots. 0 means all."""
+    allow_secrets: _builtins.bool
+    """Let it go even if it holds a secret."""
     def __init__(
         self,
         *,
         revision: _builtins.str = ...,
         key: _builtins.bytes = ...,
         depth: _builtins.int = ...,
+        allow_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "key", b"key", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_secrets", b"allow_secrets", "depth", b"depth", "key", b"key", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -90,12 +90,15 @@ class PushRequest(_message.Message):
     AUTO_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    ALLOW_SECRETS_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     auto: _builtins.bool
     """Whether it pushes by itself after each snapshot from now on. If not set, that stays as it is."""
     depth: _builtins.int
     """From now on, send the files of only this many of the newest commits, and of named snapshots. 0 means all."""
+    allow_secrets: _builtins.bool
+    """Let it go even if it holds a secret."""
     @_builtins.property
     def remote(self) -> Global___RemoteAccess:
         """Where to. Leave it out for the workspace's remote."""
@@ -112,10 +115,11 @@ class PushRequest(_message.Message):
         auto: _builtins.bool | None = ...,
         depth: _builtins.int | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        allow_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "auto", b"auto", "depth", b"depth", "guard", b"guard", "remote", b"remote"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "auto", b"auto", "depth", b"depth", "guard", b"guard", "remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "allow_secrets", b"allow_secrets", "auto", b"auto", "depth", b"depth", "guard", b"guard", "remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auto: _TypeAlias = _typing.Literal["auto"]  # noqa: Y015
     _WhichOneofArgType__auto: _TypeAlias = _typing.Literal["_auto", b"_auto"]  # noqa: Y015

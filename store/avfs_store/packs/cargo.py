@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from avfs_store import calls, codec, events
+from avfs_store import calls, codec, events, journals
 from avfs_store.calls import Call, Status
 from avfs_store.database import Database, Txn
 from avfs_store.errors import Damaged, FailedPrecondition, InvalidArgument, quoted
@@ -118,6 +118,37 @@ def _is_sound(call: Call, arrival: Arrival) -> bool:
     )
 
 
+class _Journals(Cargo):
+    name = "journals"
+    tables = (Table.JOURNALS,)
+
+    def mark(self, txn: Txn, workspace: Workspace, pointer: Pointer) -> bytes:
+        """The last call, then each open call and its last record. The journals of the others are complete."""
+        numbers = [pointer.calls]
+        for call in calls.holders(txn, workspace.id):
+            numbers += [call, journals.last_number(txn, workspace.id, call)]
+        return b"".join(map(number_key, numbers))
+
+    def rows(
+        self, db: Database, workspace: Workspace, since: bytes, until: bytes, past: Past | None
+    ) -> Iterator[bytes]:
+        (sent, *were_open), (last, *are_open) = _numbers(since), _numbers(until)
+        starts, ends = (dict(zip(pairs[::2], pairs[1::2], strict=True)) for pairs in (were_open, are_open))
+        for call in chain(starts, range(sent + 1, last + 1)):
+            for number, output in journals.read(db, workspace.id, call, starts.get(call, 0)):
+                if number > ends.get(call, number) or (past and output.time > past.time):
+                    break
+                yield msgspec.msgpack.encode((call, number, output))
+
+    def unload(self, txn: Txn, arrival: Arrival, rows: list[bytes]) -> None:
+        for row in rows:
+            call, number, output = decoded(row, tuple[int, int, journals.Output], "a journal's record")
+            in_range = 0 < call <= arrival.manifest.calls and journals.START < number < _LIMIT
+            if not (in_range and 0 <= output.time < _LIMIT and len(row) <= 3 << 20):
+                raise Damaged("a journal's record is malformed")
+            journals.OUTPUTS.put(txn, journals.key(arrival.workspace.id, call, number), output)
+
+
 class _Events(Cargo):
     name = "events"
     is_work = False  # a push logs one itself
@@ -143,7 +174,7 @@ class _Events(Cargo):
         events.append(txn, arrival.workspace, arrived)
 
 
-CARGOES: dict[str, Cargo] = {cargo.name: cargo for cargo in (_Calls(), _Events())}
+CARGOES: dict[str, Cargo] = {cargo.name: cargo for cargo in (_Calls(), _Journals(), _Events())}
 
 
 def marks(txn: Txn, workspace: Workspace, pointer: Pointer) -> Marks:

@@ -28,10 +28,11 @@ _INPUT_WIDTH = 60
 def run_call_begin(cli: Invocation, args: Arguments) -> None:
     """Prints its number: 1, 2, ... in that workspace."""
     content = json_operand("--input", args.input)
-    call = cli.workspace(args.workspace).begin_call(
-        args.tool, content, external_id=args.external_id, deadline=args.deadline, **cli.guard
-    )
+    workspace = cli.workspace(args.workspace)
+    call = workspace.begin_call(args.tool, content, external_id=args.external_id, deadline=args.deadline, **cli.guard)
     cli.out.result(call, str(call.id))
+    for notice in workspace.notices:
+        cli.out.notice(notice)
 
 
 @command(
@@ -50,10 +51,11 @@ def run_call_end(cli: Invocation, args: Arguments) -> None:
     if (args.number is None) == (args.external_id is None):
         raise BadUsage("give either N or --external-id")
     content = json_operand("--output", args.output)
-    call = cli.workspace(args.workspace).end_call(
-        args.number, content, error=args.error, external_id=args.external_id, **cli.guard
-    )
+    workspace = cli.workspace(args.workspace)
+    call = workspace.end_call(args.number, content, error=args.error, external_id=args.external_id, **cli.guard)
     cli.out.result(call, None)
+    for notice in workspace.notices:
+        cli.out.notice(notice)
 
 
 @command(

@@ -14,6 +14,7 @@ from avfs.cli.invocation import BadUsage, Invocation
     flag("--force", "replace the file if it exists"),
     key_files.option("encrypt an .avfs bundle with the key in this file"),
     arg("--depth", metavar="N", type=options.count, help="in an .avfs bundle, the files of only the newest N commits"),
+    flag("--allow-secrets", "go ahead even if a secret would go along"),
     changes=True,
     example="avfs export agent-1 --to result.tar.gz\navfs export agent-1@green --to ./green",
 )
@@ -37,6 +38,7 @@ def run_export(cli: Invocation, args: Arguments) -> None:
             force=args.force,
             key=args.key,
             depth=args.depth,
+            allow_secrets=args.allow_secrets,
             progress=progress,
             **cli.guard,
         )

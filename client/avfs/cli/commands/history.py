@@ -18,8 +18,11 @@ from avfs.cli.output import local_time
 )
 def run_snapshot(cli: Invocation, args: Arguments) -> None:
     """Prints the commit's id. If the head holds this state already, no commit is added, but the name is set."""
-    commit = cli.workspace(args.workspace).snapshot(args.message, name=args.name, **cli.guard)
+    workspace = cli.workspace(args.workspace)
+    commit = workspace.snapshot(args.message, name=args.name, **cli.guard)
     cli.out.result({"id": commit}, commit)
+    for notice in workspace.notices:
+        cli.out.notice(notice)
 
 
 @command(

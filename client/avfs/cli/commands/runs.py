@@ -91,6 +91,9 @@ class _OwnFailuresApart:
     arg("--tool", metavar="NAME", default="run", help="the tool's name in the timeline; by default 'run'"),
     arg("--cwd", metavar="DIR", default=".", help="the folder of the workspace to start in"),
     flag("--read-only", "refuse writes to the workspace too"),
+    arg("--secret", metavar="NAME", action="append", default=[], help="give it this secret as a variable"),
+    flag("--detach", "print the call's number and return; 'avfs journal' has the output"),
+    arg("--id", metavar="ID", help="with --detach: the run's id, which a workspace can use once"),
     *SANDBOX,
     changes=True,
     example="avfs run agent-1 --no-network --timeout 10m -- pytest -x",
@@ -101,12 +104,28 @@ def run_run(cli: Invocation, args: Arguments) -> int:
     With --json, the command's output is in the one object that is printed.
     """
     settings = sandbox_options(args)
+    if args.detach != (args.id is not None):
+        raise BadUsage("--detach and --id go together")
     target = cli.live(args.workspace)
+    if args.detach:
+        call = target.workspace.run_detached(
+            args.command,
+            id=args.id,
+            tool=args.tool,
+            cwd=target.path(args.cwd),
+            secrets=args.secret,
+            read_only=args.read_only,
+            **settings,
+            **cli.guard,
+        )
+        cli.out.result(call, str(call.id))
+        return 0
     output = {"stdout": bytearray(), "stderr": bytearray()}
     result = target.workspace.run(
         args.command,
         tool=args.tool,
         cwd=target.path(args.cwd),
+        secrets=args.secret,
         capture=False,
         on_output=(lambda name, data: output[name].extend(data)) if args.json else None,
         read_only=args.read_only,
@@ -119,4 +138,6 @@ def run_run(cli: Invocation, args: Arguments) -> int:
         cli.out.json(replace(result, stdout=bytes(output["stdout"]), stderr=bytes(output["stderr"])))
     elif result.timed_out:
         cli.out.notice(f"call {result.call} timed out, and its processes were ended")
+    for notice in target.workspace.notices:
+        cli.out.notice(notice)
     return result.exit_code

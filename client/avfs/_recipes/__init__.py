@@ -1,0 +1,1 @@
+"""Recipes: reading `avfs.toml`, and keeping the state after its setup."""

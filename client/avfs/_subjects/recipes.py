@@ -1,0 +1,80 @@
+"""Workspaces from recipes."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from avfs import _wire
+from avfs._errors import AlreadyExists, InvalidArgument, NotFound
+from avfs._subjects.handles import placement
+from avfs._subjects.runs import OnOutput
+from avfs._subjects.workspaces import WorkspacesMethods
+from avfs._workspace import Workspace
+from avfs_proto.home import Home
+from avfs_proto.v1 import workspaces_pb2 as pb
+
+
+class RecipeMethods(WorkspacesMethods):
+    def up(
+        self,
+        name: str,
+        file: _wire.PathLike = "avfs.toml",
+        *,
+        rebuild: bool = False,
+        at: _wire.PathLike | None = None,
+        mount: bool = True,
+        labels: Mapping[str, str] | None = None,
+        on_output: OnOutput | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Workspace:
+        """Makes a workspace from a recipe: a fork of the state after its setup, which runs only if it has to.
+
+        `rebuild` runs the setup in any case. `on_output` is given the setup's output as it comes.
+        """
+        from avfs._recipes import cache, recipe  # Slow to load, and few commands need them.
+        from avfs._recipes.fingerprint import fingerprint
+
+        wanted = recipe.read(os.fsdecode(file))
+        # All that would fail after a long setup.
+        placement(at, mount)
+        if if_head:
+            raise InvalidArgument("a new workspace has no head to make its creation conditional on")
+        with suppress(NotFound):
+            taken = self.workspace(name)
+            if request_id and taken._known.forked_from:
+                # If this is a retry, the daemon knows the request, even though the source may have changed since.
+                with suppress(InvalidArgument):
+                    return self._forked(
+                        taken._known.forked_from, taken._known.fork_point, name, at, mount, labels, request_id
+                    )
+            raise AlreadyExists(f"workspace '{name}' already exists", "choose another name, or delete it first")
+        notices: list[str] = []
+        prepared = cache.Cache(self, wanted)
+        with prepared.locked(self._connection.home or Home()):
+            key = fingerprint(wanted, self._connection)
+            parent = (None if rebuild else prepared.find(key)) or prepared.build(key, on_output, notices.append)
+            commit = parent.log(cache.snapshot_name(key), limit=1)[0].id
+            made = self._forked(parent.name, commit, name, at, mount, labels, request_id)
+        made._notices = tuple(dict.fromkeys([*notices, *made.notices]))
+        return made
+
+    def _forked(
+        self,
+        parent: str,
+        commit: str | None,
+        name: str,
+        at: _wire.PathLike | None,
+        mount: bool,
+        labels: Mapping[str, str] | None,
+        request_id: str | None,
+    ) -> Workspace:
+        request = pb.ForkRequest(
+            revision=f"{parent}@{commit}",
+            names=[_wire.text(name)],
+            placement=placement(at, mount),
+            labels=_wire.labels(labels),
+            guard=_wire.guard(request_id, None),
+        )
+        answer = self._connection.unary("Workspaces/Fork", request, pb.ForkResponse)
+        return Workspace(self._connection, answer.workspaces[0], answer.notices)

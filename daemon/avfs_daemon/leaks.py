@@ -1,0 +1,148 @@
+"""Looking for secrets in files and records: to warn at a snapshot, and to refuse a push or an export."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from msgspec.structs import replace
+
+from avfs_daemon import vault
+from avfs_proto.masking import Masker
+from avfs_store import calls, commits, diff, events, files, journals
+from avfs_store.database import Database
+from avfs_store.entries import Entry
+from avfs_store.errors import Error, FailedPrecondition, Purged, quoted
+from avfs_store.events import Event
+from avfs_store.ids import ObjectId, short
+from avfs_store.objects import Reader
+from avfs_store.tables import key_number
+from avfs_store.workspaces import Workspace
+
+FOUND = "secret-found"
+"""The kind of event. Its path is the file's, and its detail the secret's name."""
+_MOST_WARNINGS = 20
+
+
+def in_file(reader: Reader, masker: Masker, path: bytes, new: Entry, old: Entry | None = None) -> str | None:
+    """The name of a secret in its path, its attributes or its bytes. Of these, only what `old` lacks is read."""
+    if name := masker.find(b"\0".join([path, new.target, *(value for _, value in new.xattrs)])):
+        return name
+    if not new.is_file:
+        return None
+    with suppress(Purged):
+        for start, end in _new_ranges(reader, new, old, masker.longest):
+            tail = b""
+            for piece in files.stream(reader, new, start, end):
+                if name := masker.find(data := tail + piece):
+                    return name
+                tail = data[-masker.longest :]
+    return None
+
+
+def _new_ranges(reader: Reader, new: Entry, old: Entry | None, margin: int) -> Iterator[tuple[int, int]]:
+    had = set(files.extents(reader, old)) if old and old.is_file else set()
+    start = end = 0
+    for extent in files.extents(reader, new):
+        if extent not in had:
+            if extent.start - margin > end:
+                yield start, end
+                start = extent.start - margin
+            end = extent.end + margin
+    yield start, end
+
+
+def in_changes(reader: Reader, masker: Masker, old: Entry | None, new: Entry) -> Iterator[tuple[bytes, str]]:
+    for change in diff.changes(reader, old, new):
+        if change.new and (name := in_file(reader, masker, change.path, change.new, change.old)):
+            yield change.path, name
+
+
+def to_warn_of(reader: Reader, masker: Masker, old: Entry | None, new: Entry) -> list[tuple[bytes, str]]:
+    """A file that cannot be read must not keep the others from being snapshotted."""
+    found: list[tuple[bytes, str]] = []
+    with suppress(Error):
+        found.extend(islice(in_changes(reader, masker, old, new), _MOST_WARNINGS if masker else 0))
+    return [(masker.mask(path), name) for path, name in found]
+
+
+def warning(path: bytes, name: str) -> str:
+    return f"{quoted(path)} holds the secret {name}, and is in history now; 'avfs purge' takes it out"
+
+
+class Warnings:
+    """What the snapshots of a workspace find from now on."""
+
+    def __init__(self, db: Database, workspace: Workspace) -> None:
+        self._db, self._workspace = db, workspace
+        with db.read() as txn:
+            self._after = events.last_number(txn)
+
+    def texts(self) -> list[str]:
+        logged = events.read(self._db, self._workspace.id, self._after) if vault.masker(self._db) else ()
+        return [warning(each.event.path, each.event.detail) for each in logged if each.event.kind == FOUND]
+
+
+def masked_events(masker: Masker, found: list[Event]) -> list[Event]:
+    def masked(event: Event) -> Event:
+        path, target = masker.mask(event.path), masker.mask(event.target)
+        process, detail = masker.text(event.process), masker.text(event.detail)
+        return replace(event, path=path, target=target, process=process, detail=detail)
+
+    return [masked(event) if masker.find(_words(event)) else event for event in found] if masker else found
+
+
+def _words(event: Event) -> bytes:
+    return b"\0".join([event.path, event.target, f"{event.process}\0{event.detail}".encode(errors="replace")])
+
+
+class Border:
+    """Each method raises if it finds a secret. False if there are none to look for."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        known = vault.contents(reader.db)
+        for name in known.secrets.keys() - known.values.keys():
+            vault.unseal(reader.db, known.secrets[name])  # It says why: what cannot be read cannot be looked for.
+        self._masker = known.masker
+
+    def __bool__(self) -> bool:
+        return bool(self._masker)
+
+    def file(self, commit: ObjectId, path: bytes, entry: Entry, *, is_key: bool) -> None:
+        if name := in_file(self._reader, self._masker, path, entry):
+            raise self._refusal(f"{'the key ' * is_key}{quoted(path)} in commit {short(commit)}", name)
+
+    def tree(self, old: Entry | None, new: Entry, where: str) -> None:
+        for path, name in in_changes(self._reader, self._masker, old, new):
+            raise self._refusal(f"{quoted(path)} in {where}", name)
+
+    def history(self, head: ObjectId) -> None:
+        previous = None
+        for commit_id, commit in commits.ancestors(self._reader, head):
+            if not commits.is_pruned(self._reader, commit_id):
+                self.tree(previous, commit.state.root, f"commit {short(commit_id)}")
+                previous = commit.state.root
+
+    def messages(self, commit_ids: Iterable[ObjectId]) -> None:
+        for commit_id in commit_ids:
+            self.data(commits.load(self._reader, commit_id).message.encode(), f"the message of {short(commit_id)}")
+
+    def records(self, workspace: Workspace, head: ObjectId) -> None:
+        db = self._reader.db
+        self.messages(commit_id for commit_id, _ in commits.ancestors(self._reader, head))
+        for call in calls.timeline(db, workspace.id):
+            self.data("\0".join([call.tool, call.input, call.output, call.error]).encode(), f"call {call.number}")
+        for passage in journals.passages(db, workspace.id):
+            self.data(journals.joined(passage), f"the journal of call {key_number(min(passage)[:-8])}")
+        for logged in events.read(db, workspace.id):
+            self.data(_words(logged.event), f"event {logged.number}")
+
+    def data(self, data: bytes, what: str) -> None:
+        if name := self._masker.find(data):
+            raise self._refusal(what, name)
+
+    def _refusal(self, what: str, name: str) -> FailedPrecondition:
+        return FailedPrecondition(
+            f"{self._masker.text(what)} holds the secret {name}",
+            "'avfs purge' takes a file's contents out of all history; --allow-secrets lets it go as it is",
+        )

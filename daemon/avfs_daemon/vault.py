@@ -1,0 +1,126 @@
+"""Secrets, encrypted in the store with a key beside it. The daemon and the workers each keep what they decrypted."""
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from avfs_daemon import logs
+from avfs_proto.home import SECRETS_KEY
+from avfs_proto.masking import Masker
+from avfs_store.database import Database, Records, Txn
+from avfs_store.errors import FailedPrecondition
+from avfs_store.ids import WorkspaceId
+from avfs_store.tables import Table
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_VERSION = b"secrets"
+_KEY_BYTES, _NONCE_BYTES = 32, 12
+
+
+class Secret(msgspec.Struct, frozen=True):
+    name: str
+    sealed: bytes  # the nonce, then the value under AES-256-GCM with the name as associated data
+    updated: int
+    grants: dict[str, WorkspaceId] = {}  # by the name that each workspace had
+
+
+class Contents(NamedTuple):
+    version: int
+    secrets: dict[str, Secret]
+    values: dict[str, bytes]  # of those that can be decrypted
+    masker: Masker
+
+
+_SECRETS = Records(Table.SECRETS, Secret)
+_EMPTY = Contents(0, {}, {}, Masker({}))
+_known: WeakKeyDictionary[Database, Contents] = WeakKeyDictionary()
+
+
+def contents(db: Database) -> Contents:
+    """Costs one look-up unless they have changed. A lost key raises nothing here: work must still be saved."""
+    known = _known.get(db, _EMPTY)
+    with db.read() as txn:
+        version = txn.counter(_VERSION)
+        if version == known.version and len(known.values) == len(known.secrets):
+            return known
+        secrets = {secret.name: secret for _, secret in _SECRETS.scan(txn)}
+    values = {}
+    for name, secret in secrets.items():
+        with suppress(FailedPrecondition):
+            values[name] = unseal(db, secret)
+    known = _known[db] = Contents(version, secrets, values, Masker(values))
+    logs.mask = known.masker.text
+    return known
+
+
+def masker(db: Database) -> Masker:
+    return contents(db).masker
+
+
+def get(txn: Txn, name: str) -> Secret | None:
+    return _SECRETS.get(txn, name.encode())
+
+
+def put(txn: Txn, name: str, secret: Secret | None) -> None:
+    if secret is None:
+        txn.delete(Table.SECRETS, name.encode())
+    else:
+        _SECRETS.put(txn, name.encode(), secret)
+    # Random, so that going back to a backup cannot bring a number back with other contents.
+    txn.set_counter(_VERSION, int.from_bytes(os.urandom(7)) + 1)
+
+
+def seal(db: Database, name: str, value: bytes) -> bytes:
+    """Call it inside a write transaction, which keeps two requests from each making a key."""
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + _cipher(db, create=True).encrypt(nonce, value, name.encode())
+
+
+def unseal(db: Database, secret: Secret) -> bytes:
+    cipher = _cipher(db, create=False)
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        return cipher.decrypt(secret.sealed[:_NONCE_BYTES], secret.sealed[_NONCE_BYTES:], secret.name.encode())
+    except (InvalidTag, ValueError):
+        raise FailedPrecondition(
+            f"the secret {secret.name} was set with another key than {db.path.parent / SECRETS_KEY}",
+            "put that key back, or set the secret again, or delete it",
+        ) from None
+
+
+def _cipher(db: Database, *, create: bool) -> "AESGCM":
+    try:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+    except ImportError:
+        raise FailedPrecondition(
+            "secrets need the cryptography package", "in avfs's folder, run: pip install '.[encryption]'"
+        ) from None
+    path = db.path.parent / SECRETS_KEY
+    try:
+        if create and not path.exists():
+            _make_key(str(path))
+        return AESGCM(bytes.fromhex(path.read_text()))
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is damaged"
+        raise FailedPrecondition(
+            f"cannot use the key of the secrets, {path}: {reason}",
+            "put it back; or remove what is left of it, and set or delete each secret",
+        ) from None
+
+
+def _make_key(path: str) -> None:
+    with open(path + ".new", "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        print(os.urandom(_KEY_BYTES).hex(), file=file, flush=True)
+        os.fsync(file.fileno())
+    os.rename(path + ".new", path)
+    folder = os.open(os.path.dirname(path), os.O_DIRECTORY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

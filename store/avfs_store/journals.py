@@ -1,0 +1,71 @@
+"""The output of durable runs. Record 1 and the last record are not stored: they are the call's beginning and end."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from avfs_store.database import Database, Records, Txn
+from avfs_store.ids import WorkspaceId
+from avfs_store.tables import Table, key_number, number_key
+
+START = 1
+_LONGEST_LINE = 1 << 20
+
+
+class Output(msgspec.Struct, array_like=True, frozen=True):
+    time: int
+    stderr: bool
+    data: bytes
+
+
+OUTPUTS = Records(Table.JOURNALS, Output)
+
+
+def key(workspace_id: WorkspaceId, call: int, number: int) -> bytes:
+    return workspace_id + number_key(call) + number_key(number)
+
+
+def last_number(txn: Txn, workspace_id: WorkspaceId, call: int) -> int:
+    newest = next(txn.scan(Table.JOURNALS, workspace_id + number_key(call), reverse=True), None)
+    return key_number(newest[0]) if newest else START
+
+
+def read(db: Database, workspace_id: WorkspaceId, call: int, after: int = 0) -> Iterator[tuple[int, Output]]:
+    for found, value in db.rows(Table.JOURNALS, workspace_id + number_key(call), after=key(workspace_id, call, after)):
+        yield key_number(found), OUTPUTS.decode(value)
+
+
+def passages(db: Database, prefix: bytes = b"") -> Iterator[dict[bytes, Output]]:
+    """Neighbouring records of one stream, by key, that together end with a line. A line can be split anywhere."""
+    waiting: dict[tuple[bytes, bool], tuple[dict[bytes, Output], int]] = {}
+    for found, value in db.rows(Table.JOURNALS, prefix):
+        output = OUTPUTS.decode(value)
+        passage, size = waiting.pop(stream := (found[:-8], output.stderr), ({}, 0))
+        passage[found] = output
+        size += len(output.data)
+        if output.data.endswith(b"\n") or size > _LONGEST_LINE:
+            yield passage
+        else:
+            waiting[stream] = passage, size
+    yield from (passage for passage, _ in waiting.values())
+
+
+def joined(passage: dict[bytes, Output]) -> bytes:
+    return b"".join(output.data for output in passage.values())
+
+
+def redact(db: Database, redacted: Callable[[str], str], pace: Callable[[], object]) -> None:
+    """In every journal. The records keep their numbers, so some may be left empty."""
+    for passage in passages(db):
+        pace()
+        text = joined(passage).decode(errors="surrogateescape")
+        if (new := redacted(text)) == text:
+            continue
+        data = new.encode(errors="surrogateescape")
+        with db.write() as txn:
+            for left, (found, output) in zip(range(len(passage), 0, -1), passage.items(), strict=True):
+                size = len(data) if left == 1 else data.rfind(b"\n", 0, len(output.data)) + 1
+                if txn.get(Table.JOURNALS, found) is not None:
+                    OUTPUTS.put(txn, found, replace(output, data=data[:size]))
+                data = data[size:]
