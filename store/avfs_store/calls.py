@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from avfs_store.database import Database, Records, Txn
-from avfs_store.errors import InvalidArgument
+from avfs_store.errors import not_json
 from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
 from avfs_store.tables import Table, key_number, number_key
 
@@ -111,7 +111,7 @@ def bounded_json(what: str, text: str) -> tuple[str, bool]:
     try:
         json.loads(text, parse_constant=_refuse_constant, parse_int=str)
     except (ValueError, RecursionError) as error:
-        raise InvalidArgument(f"the {what} is not JSON: {error}", 'put plain text in double quotes: "..."') from None
+        raise not_json(what, text, error) from None
     start, truncated = bounded_text(text)
     return json.dumps(start, ensure_ascii=False) if truncated else text, truncated
 

@@ -72,3 +72,9 @@ def quoted(name: bytes | str) -> str:
     if len(text) > 300:
         text = f"{text[:150]}...{text[-150:]}"
     return "'" + "".join(char if char.isprintable() else repr(char)[1:-1] for char in text) + "'"
+
+
+def not_json(what: str, text: str, problem: Exception) -> InvalidArgument:
+    structured = text.startswith(("{", "["))
+    hint = "JSON has no comments, trailing commas or NaN" if structured else 'put plain text in double quotes: "..."'
+    return InvalidArgument(f"the {what} is not JSON: {problem}", hint)

@@ -8,7 +8,7 @@ import msgspec
 
 from avfs_store import diff, edits, file_writer, files, paths, trees
 from avfs_store.entries import Entry
-from avfs_store.errors import InvalidArgument, Purged, quoted
+from avfs_store.errors import InvalidArgument, Purged, not_json, quoted
 from avfs_store.objects import Reader
 from avfs_store.writer import Writer
 
@@ -45,7 +45,7 @@ def checked_value(text: str) -> str:
     try:
         msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidArgument(f"the value is not JSON: {error}", 'put plain text in double quotes: "..."') from None
+        raise not_json("value", text, error) from None
     return text
 
 

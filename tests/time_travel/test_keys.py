@@ -6,6 +6,7 @@ from contextlib import suppress
 import pytest
 
 import avfs
+from avfs._json_text import Encoded
 
 
 def test_any_key_keeps_any_json_value_and_lists_by_prefix(ws):
@@ -71,5 +72,7 @@ def test_the_kv_commands(shared, ws):
     assert shared.run("kv", "get", "ws", "a").stdout == '{"b": 1}\n'
     assert shared.json("kv list", "ws") == [{"key": "a", "value": {"b": 1}}]
     assert shared.run("status", "ws").stdout == "A\tkv:a\n"
+    with pytest.raises(avfs.InvalidArgument, match="trailing commas"):
+        ws.kv_set("a", Encoded("[1,]"))
     assert "double quotes" in shared.run("kv", "set", "ws", "a", "plain", status=1).stderr
     shared.run("kv", "delete", "ws", "a", "--if-value", "2", status=3)
