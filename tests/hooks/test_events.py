@@ -14,9 +14,12 @@ from tests.daemons import sh, wait_until
 
 
 @pytest.fixture
-def agent(tmp_path):
+def agent(tmp_path, monkeypatch):
     def installed(name, daemon, directory, **env):
-        settings = Path(daemon.run("hook", "install", name, "--project", tmp_path, env=env).stdout.strip())
+        with monkeypatch.context() as installing:
+            for variable, value in {"AVFS_HOME": str(daemon.folder), **env}.items():
+                installing.setenv(variable, value)
+            settings = avfs.install_hooks(name, project=tmp_path)
         hooks = json.loads(settings.read_text())["hooks"]
 
         def send(event, **fields):

@@ -16,7 +16,7 @@ import avfs
 from tests.daemons import AVFS, wait_until
 
 both_ways = pytest.mark.parametrize("sandbox", [True, False], ids=["sandbox", "no sandbox"])
-WAITING = "touch started; until [ -e go ]; do sleep 0.02; done"
+WAITING = "touch started; until [ -e go ]; do sleep 0.1; done"
 
 
 def is_locked(path):
@@ -55,7 +55,7 @@ def test_a_timeout_ends_the_whole_tree(ws, sandbox):
 
 
 def test_nothing_outlives_a_sandboxed_call(ws):
-    assert ws.run("flock lock sh -c 'touch held; sleep 600' & until [ -e held ]; do sleep 0.01; done").exit_code == 0
+    assert ws.run("flock lock sh -c 'touch held; sleep 600' & until [ -e held ]; do sleep 0.1; done").exit_code == 0
     assert not is_locked(ws.path / "lock")
 
 
@@ -131,7 +131,7 @@ def test_failures_of_its_own_exit_125_and_run_nothing(shared, ws, tmp_path):
 
 
 def test_a_signal_reaches_the_command_and_a_killed_run_leaves_nothing(shared, ws):
-    line = "trap 'touch heard' TERM; exec 9>lock; flock 9; touch started; while :; do sleep 0.02; done"
+    line = "trap 'touch heard' TERM; exec 9>lock; flock 9; touch started; while :; do sleep 0.1; done"
     with subprocess.Popen([AVFS, "run", "ws", "--", "sh", "-c", line], env=shared.env) as process:
         try:
             wait_until((ws.path / "started").exists)

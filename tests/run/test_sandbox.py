@@ -53,8 +53,8 @@ def test_a_workspace_that_is_mounted_during_a_run_stays_out_of_sight(daemon, tmp
         trap '{AVFS} daemon stop >/dev/null' EXIT
         mount=$({AVFS} create ws); cd $mount
         {AVFS} run ws --timeout 100 --ro-bind {tmp_path} -- sh -c \
-            'touch started; until [ -e go ]; do sleep 0.02; done; ls {tmp_path}/late; echo end' &
-        until [ -e started ]; do kill -0 $!; sleep 0.02; done
+            'touch started; until [ -e go ]; do sleep 0.1; done; ls {tmp_path}/late; echo end' &
+        until [ -e started ]; do kill -0 $!; sleep 0.1; done
         touch "$({AVFS} create late --at {tmp_path}/late)/theirs" go
         wait; cd /
     """
@@ -131,9 +131,13 @@ def test_a_forks_venv_and_git_worktree_work_on_the_fork_alone(client, tmp_path):
     parent = client.create("parent", source)
     fork = parent.fork("fork")
     fork.write("src/shop.py", "PRICE = 2\n")
-    tests = fork.run(".venv/bin/python -m pytest -q test_shop.py", ro_bind=borrowed, network=False)
+    tests = fork.run(
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 .venv/bin/python -m pytest -q test_shop.py", ro_bind=borrowed, network=False
+    )
     assert tests.exit_code == 1 and b"assert 2 == 1" in tests.stdout
-    output(fork, ".venv/bin/pip install --no-index extra-1-py3-none-any.whl", ro_bind=borrowed, network=False)
+    output(
+        fork, ".venv/bin/pip install --no-index --no-compile extra-1-py3-none-any.whl", ro_bind=borrowed, network=False
+    )
     output(fork, f"git {identity} commit -q --allow-empty -m second", cwd="side")
     assert output(fork, ".venv/bin/python -c 'import extra'; git log --format=%s side --") == "second\nfirst\n"
     assert list(fork.path.glob(".venv/lib/*/site-packages/extra.py"))

@@ -26,7 +26,7 @@ def test_try_merges_the_first_that_passes_and_nothing_that_the_check_wrote(share
 
 
 def test_attempts_run_side_by_side_and_their_forks_stay(client, ws, tmp_path):
-    meet = "touch /meet/{} mine; until [ -e /meet/{} ]; do sleep 0.01; done"
+    meet = "touch /meet/{} mine; until [ -e /meet/{} ]; do sleep 0.1; done"
     commands = [meet.format("a", "b"), meet.format("b", "a")]
     attempts = ws.try_each(commands, "true", bind=[(tmp_path, "/meet")], timeout=60)
     assert [attempt.status for attempt in attempts] == ["passed"] * 2

@@ -14,9 +14,9 @@ AS_USER = f"""
     mkdir -p ~/.ssh ~/shown; touch ~/.ssh/key
     mount=$({AVFS} create ws); cd $mount
     {AVFS} run ws --timeout 100 --ro-bind ~/shown -- sh -c '
-        id -u > who; touch started; until [ -e go ]; do sleep 0.02; done
+        id -u > who; touch started; until [ -e go ]; do sleep 0.1; done
         find ~/shown ~/.ssh {{home}}/store -type f 2>/dev/null; cat who' &
-    until [ -e started ]; do kill -0 $!; sleep 0.02; done
+    until [ -e started ]; do kill -0 $!; sleep 0.1; done
     late=$({AVFS} create late --at ~/shown/late); touch $late/theirs go; wait $!
     {AVFS} run ws --no-network --timeout 0.2 -- sleep 600 || echo $?
 """

@@ -32,6 +32,7 @@ def test_a_clean_merge_is_symmetric_and_loses_nothing_and_every_conflict_can_be_
             rng = random.Random(seed)
             base = State(changed(writer, rng, empty_folder(b"", ROOT_INODE, 1), 8))
             ours, theirs = (State(changed(writer, rng, base.root, 3)) for _ in range(2))
+            old, mine, yours = map(contents, (base, ours, theirs))
             for undo in (False, True):
                 rules = Rules(folders_follow_files=undo)
                 one, other = (merges.plan(writer, base, *sides, rules, 2) for sides in ((ours, theirs), (theirs, ours)))
@@ -39,14 +40,9 @@ def test_a_clean_merge_is_symmetric_and_loses_nothing_and_every_conflict_can_be_
                 seen[bool(one.collisions)] += 1
                 if not one.collisions:
                     assert not any(diff.changes(writer, one.state.root, other.state.root)), seed
-                    old, mine, yours = map(contents, (base, ours, theirs))
                     assert contents(one.state) == (mine & yours) | ((mine | yours) - old), seed
-            for resolution, winner in (
-                (Resolution.OURS, ours),
-                (Resolution.THEIRS, theirs),
-                (Resolution.MARKERS, base),
-            ):
+            for resolution, winner in ((Resolution.OURS, mine), (Resolution.THEIRS, yours), (Resolution.MARKERS, old)):
                 result = merges.plan(writer, base, ours, theirs, Rules(resolution=resolution), 2).state
-                assert contents(winner) - contents(base) <= contents(result), seed
+                assert winner - old <= contents(result), seed
     db.close()
     assert min(seen[True], seen[False]) > 100
