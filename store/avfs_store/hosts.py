@@ -136,7 +136,7 @@ def portion(
             held_back = []
         elif excluded.verdict(path, is_folder):
             held_back = found.excluded
-        elif files.is_purged(reader, after or before):
+        elif (after is None and path in workspace.purged) or files.is_purged(reader, after or before):
             # A purge takes the file out of the workspace. The folder then has the only copy, which must stay.
             held_back = found.purged
         elif ignored or not (

@@ -117,6 +117,9 @@ class Purge:
         with self._db.write() as txn:
             for chunk in self._chunks:
                 txn.put(Table.OBJECTS, chunk, Marker.PURGED.location(Kind.CHUNK))
+            for member in filter(None, [workspaces.WORKSPACES.get(txn, key) for key in self._family]):
+                purged = tuple(sorted({*member.purged, self._path}))
+                workspaces.WORKSPACES.put(txn, member.id, replace(member, purged=purged))
             touched = {holder.workspace for holder in self.holders}
             for workspace, _ in self._all:
                 if workspace.id in self._family or workspace.name in touched:

@@ -33,6 +33,7 @@ class Workspace(msgspec.Struct, frozen=True):
     expires: int = 0  # when it is to be deleted; 0 for never
     audit: bool = True  # whether what programs do in its mount is logged
     idle: bool = False  # unmounted for lack of use, until a client asks for its path
+    purged: tuple[bytes, ...] = ()  # the paths that a purge took out, which an apply must not delete
 
 
 class Pointer(msgspec.Struct, frozen=True):

@@ -23,6 +23,18 @@ def test_apply_leaves_the_users_own_copy_of_a_purged_file(client, tmp_path):
         ws.read("keys/.env", ws.log()[-1].id)
 
 
+def test_apply_leaves_a_purged_path_even_when_its_bytes_are_in_the_store_again(client, tmp_path):
+    (tmp_path / ".env").write_text(SECRET)
+    (tmp_path / "code").write_text("one")
+    ws = client.create("ws", tmp_path, mount=False)
+    client.purge("ws", ".env")
+    client.create("second", tmp_path, mount=False)
+    fork = ws.fork("fork", mount=False)
+    fork.write("code", "two")
+    assert [change.path for change in fork.apply().changes] == ["code"]
+    assert (tmp_path / ".env").read_text() == SECRET
+
+
 def test_a_purge_reaches_a_version_that_only_an_apply_has_read(client, tmp_path):
     (tmp_path / ".env").write_text("first version\n")
     (tmp_path / "code").write_text("one")
