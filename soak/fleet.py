@@ -1,10 +1,8 @@
 """Many mounted workspaces, some being written, beside snapshots, forks and collections: no error, and flat memory."""
 
-import io
 import itertools
 import random
 import statistics
-import tarfile
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -15,7 +13,7 @@ from soak.activities import content
 _FILES = 40
 _SAMPLES = 60
 _SHORTEST_TO_JUDGE = 300  # seconds; until then the workers' caches are filling
-_ALLOWED_GROWTH = 1.1
+_ALLOWED_GROWTH = 1.02
 
 
 def run(daemon, sizes):
@@ -29,8 +27,6 @@ def run(daemon, sizes):
     pids = [status.pid, *(worker.pid for worker in status.workers)]
     assert len(status.workers) == sizes.workspaces
     chooser = random.Random(sizes.seed)
-    if sizes.fleet_seconds >= _SHORTEST_TO_JUDGE:
-        _fill_cache(client)
 
     def repeat(pause, action):
         for number in itertools.count():
@@ -83,20 +79,8 @@ def run(daemon, sizes):
     for who, series in zip(("daemon", "workers"), zip(*memory, strict=True), strict=True):
         middle, end = statistics.median(series[25:35]), statistics.median(series[-10:])
         summary.append(f"{who} {middle:.0f} MiB halfway and {end:.0f} MiB at the end")
-        assert sizes.fleet_seconds < _SHORTEST_TO_JUDGE or end <= middle * _ALLOWED_GROWTH + 8, summary[-1]
+        assert sizes.fleet_seconds < _SHORTEST_TO_JUDGE or end <= middle * _ALLOWED_GROWTH + 4, summary[-1]
     return ", ".join(summary)
-
-
-def _fill_cache(client):
-    """The daemon's cache of folders is bounded, but would take most of the run to fill, which looks like a leak."""
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for number in range(100_000):
-            tar.addfile(tarfile.TarInfo(f"{number // 40}/{number:040}"))
-    archive.seek(0)
-    filler = client.create("filler", archive, mount=False)
-    filler.ls(recursive=True)
-    filler.delete()
 
 
 def _verify(data):

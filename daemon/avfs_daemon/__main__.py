@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
-from avfs_daemon import config, logs
+from avfs_daemon import config, heap, logs
 from avfs_daemon.notify import Notifier
 from avfs_proto.home import Home
 from avfs_store.errors import Error, FailedPrecondition
@@ -32,6 +32,7 @@ _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 def main() -> int:
     logs.start(logs.Settings())
+    heap.keep_freed_memory()
     # Before any thread starts, so that all of them leave these signals to sigwait.
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     home, notifier = Home(), Notifier()

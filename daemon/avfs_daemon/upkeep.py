@@ -5,6 +5,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from avfs_daemon import heap
 from avfs_daemon.config import Config
 from avfs_store import room, sizes, touches, workspaces
 from avfs_store.collector import Collected, Collection
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
 _AFTER_RELEASE_SECONDS = 60
+_TRIM_SECONDS = 10
 _POLICY_SECONDS = 3600
 _SHORT_OF_ROOM = 64 << 20
 _AT_LEAST_EVERY_NS = 86400 * 10**9
@@ -78,10 +80,13 @@ class Upkeep:
             return dropped._replace(events=events)
 
     def _run(self) -> None:
-        last, policy_at = time.monotonic(), 0.0
+        last, policy_at, trim_at = time.monotonic(), 0.0, 0.0
         while True:
             time.sleep(_POLL_SECONDS)
             began = time.monotonic()
+            if began >= trim_at:
+                trim_at = began + _TRIM_SECONDS
+                heap.release_freed_memory()
             try:
                 short = self._may_make_room()
                 due = short or self._is_due(began - last)

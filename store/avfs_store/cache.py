@@ -1,18 +1,23 @@
 """A bounded cache that threads can share without a lock."""
 
+from time import monotonic
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
+# Every save supersedes some pages. Without an age limit they would take hours to fill each worker's cache.
+_GENERATION_SECONDS = 20
+
 
 class Cache(Generic[V]):
-    """Two generations: when the young one is full it becomes the old one, and what is used again moves back."""
+    """Two generations: when the young one is full or aged it becomes the old one, and what is used moves back."""
 
     def __init__(self, capacity: int) -> None:
         self._generation_size = capacity // 2
         self._young: dict[bytes, tuple[V, int]] = {}
         self._old: dict[bytes, tuple[V, int]] = {}
         self._size = 0
+        self._ages_at = monotonic() + _GENERATION_SECONDS
 
     def get(self, key: bytes) -> V | None:
         found = self._young.get(key)
@@ -24,8 +29,10 @@ class Cache(Generic[V]):
         return found[0]
 
     def put(self, key: bytes, value: V, size: int) -> None:
-        if self._size >= self._generation_size:
+        now = monotonic()
+        if self._size >= self._generation_size or now >= self._ages_at:
             self._old, self._young, self._size = self._young, {}, 0
+            self._ages_at = now + _GENERATION_SECONDS
         self._young[key] = (value, size)
         self._size += size
 

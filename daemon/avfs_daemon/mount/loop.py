@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pyfuse3
 import trio
 
-from avfs_daemon.mount import heap
+from avfs_daemon import heap
 
 _SPIN_SECONDS = 0.0001
 _PAUSE_SECONDS = 0.002

@@ -18,8 +18,8 @@ from typing import Any, NoReturn
 import msgspec
 import pyfuse3
 
-from avfs_daemon import logs
-from avfs_daemon.mount import control, heap, loop, trimmer
+from avfs_daemon import heap, logs
+from avfs_daemon.mount import control, loop, trimmer
 from avfs_daemon.mount.adapter import Adapter, XattrAdapter
 from avfs_daemon.mount.control import AskIdle, Hello, Perform, Reply, Start, Stop
 from avfs_daemon.mount.herald import Herald
