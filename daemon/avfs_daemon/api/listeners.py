@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import grpc
 
-from avfs_daemon.config_access import Listen
+from avfs_daemon.config.access import Listen
 from avfs_proto.home import Home
 from avfs_store.errors import FailedPrecondition
 
