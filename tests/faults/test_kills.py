@@ -11,7 +11,7 @@ from avfs_daemon import processes
 from soak.crashes import is_served
 from tests.daemons import sh, wait_until
 from tests.mount.observing import remount
-from tests.mount.programs import Programs, hear
+from tests.mount.programs import DIRTY_PAGES, Programs, hear
 
 
 def test_after_any_kill_the_next_command_works_and_leaves_no_dead_mount(daemon):
@@ -33,17 +33,9 @@ def waits_in_the_kernel(pid):
 
 
 def test_a_worker_killed_in_its_own_shutdown_is_replaced_without_a_request(shared, ws):
-    code = """
-        import mmap, os
-        descriptor = os.open("pages", os.O_CREAT | os.O_RDWR)
-        os.ftruncate(descriptor, 64 << 20)
-        mapped = mmap.mmap(descriptor, 0)
-        mapped.write(b"x" * (64 << 20))
-        input("dirty\\n")
-    """
     path, pid = ws.path, shared.worker_pid("ws")
     with Programs() as programs:
-        assert hear(programs.python(code, cwd=path)) == "dirty"
+        assert hear(programs.python(DIRTY_PAGES, cwd=path)) == "dirty"
         os.kill(pid, signal.SIGTERM)
         with suppress(OSError):  # It may get to its end first.
             while processes.start_time(pid) and not waits_in_the_kernel(pid):

@@ -10,6 +10,15 @@ from textwrap import dedent
 
 from tests.daemons import wait_until
 
+DIRTY_PAGES = """
+    import mmap, os
+    descriptor = os.open("pages", os.O_CREAT | os.O_RDWR)
+    os.ftruncate(descriptor, 64 << 20)
+    mapped = mmap.mmap(descriptor, 0)
+    mapped.write(b"x" * (64 << 20))
+    input("dirty\\n")
+"""
+
 
 class Programs(ExitStack):
     """Whatever still runs on leaving the block is killed."""

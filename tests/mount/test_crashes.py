@@ -11,7 +11,7 @@ import avfs
 from avfs_daemon import processes
 from tests.daemons import sh, wait_until
 from tests.mount.observing import saved_root
-from tests.mount.programs import anonymous_memory, ask, hear
+from tests.mount.programs import DIRTY_PAGES, anonymous_memory, ask, hear
 
 
 def wait_for_remount(daemon, ws, killed):
@@ -77,17 +77,9 @@ def test_a_worker_goes_on_saving_after_a_thousand_clients_are_killed_in_mid_requ
 
 
 def test_a_worker_that_is_killed_while_it_writes_back_mapped_pages_is_replaced(daemon, programs):
-    code = """
-        import mmap, os
-        descriptor = os.open("pages", os.O_CREAT | os.O_RDWR)
-        os.ftruncate(descriptor, 64 << 20)
-        mapped = mmap.mmap(descriptor, 0)
-        mapped.write(b"x" * (64 << 20))
-        input("dirty\\n")
-    """
     ws = daemon.client.create("ws")
     ws.write("kept", b"kept")
-    assert hear(programs.python(code, cwd=ws.path)) == "dirty"
+    assert hear(programs.python(DIRTY_PAGES, cwd=ws.path)) == "dirty"
     pid = daemon.worker_pid("ws")
     idle = anonymous_memory(pid)
     with ThreadPoolExecutor() as pool:

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NoReturn
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from avfs_daemon import access
 from avfs_daemon.access import Access
+from avfs_daemon.api.messages import decoded
 from avfs_daemon.core import Core
 from avfs_store import tokens
 from avfs_store.errors import Error, InvalidArgument, LimitExceeded, Unauthenticated
@@ -70,7 +70,7 @@ class Gate(grpc.ServerInterceptor):
                 self._token(context)
                 if handler.request_streaming or rights.token:
                     messages = inbox.patiently(rights, core.config.limits.stall_timeout)
-                requests = (_decoded(handler, message) for message in messages)
+                requests = (decoded(handler.request_deserializer, message) for message in messages)
                 request = requests if handler.request_streaming else next(requests, None)
                 if request is None:
                     raise InvalidArgument("the request has no message")
@@ -91,13 +91,6 @@ class Gate(grpc.ServerInterceptor):
             raise Unauthenticated("a request carries its token once, as 'authorization: Bearer TOKEN'")
         with self._core.db.read() as txn:
             return tokens.authenticate(txn, secret.strip())
-
-
-def _decoded(handler: Any, message: bytes) -> Any:
-    try:
-        return handler.request_deserializer(message)
-    except DecodeError as error:
-        raise InvalidArgument(f"the request cannot be decoded: {error}") from None
 
 
 class _Inbox:

@@ -1,9 +1,11 @@
 """The store's records as protobuf messages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFREG, S_IFSOCK
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import DecodeError
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from avfs_proto.v1 import calls_pb2, common_pb2, history_pb2
@@ -26,6 +28,13 @@ STATUSES = {
     Status.ERROR: calls_pb2.CALL_STATUS_ERROR,
     Status.INTERRUPTED: calls_pb2.CALL_STATUS_INTERRUPTED,
 }
+
+
+def decoded(decode: Callable[[bytes], Any], data: bytes) -> Any:
+    try:
+        return decode(data)
+    except DecodeError as error:
+        raise InvalidArgument(f"the request cannot be decoded: {error}") from None
 
 
 def timestamp(nanoseconds: int) -> Timestamp | None:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 from google.protobuf import descriptor_pool, json_format
-from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from avfs_daemon.api.messages import decoded
 from avfs_proto import frames
 from avfs_store.errors import Error, FailedPrecondition, InvalidArgument, LimitExceeded, Unavailable
 
@@ -165,7 +165,7 @@ class _Exchange:
             requests = (_from_json(text, GetMessageClass(method.input_type)) for text in requests)
             encode = _as_json
         if handler.request_deserializer:
-            requests = (_decoded(handler.request_deserializer, data) for data in requests)
+            requests = (decoded(handler.request_deserializer, data) for data in requests)
         request: Any = requests
         if not method.client_streaming:
             if not (only := [*requests]):
@@ -197,13 +197,6 @@ class _Exchange:
 
     def _refuse(self, name: str, details: str) -> None:
         self._connection.sendall(frames.frame(frames.REFUSAL, f"{name}\n{details}".encode(errors="replace")))
-
-
-def _decoded(decode: Callable[[bytes], Any], data: bytes) -> Any:
-    try:
-        return decode(data)
-    except DecodeError as error:
-        raise InvalidArgument(f"the request cannot be decoded: {error}") from None
 
 
 def _from_json(text: bytes, kind: Any) -> bytes:
