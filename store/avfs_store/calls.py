@@ -94,7 +94,7 @@ def timeline(db: Database, workspace_id: WorkspaceId, *, beyond: int = 0, revers
 
 
 def remove_all(txn: Txn, workspace_id: WorkspaceId) -> None:
-    for table in (Table.CALLS, Table.PENDING_CALLS, Table.EXTERNAL_IDS):
+    for table in (Table.CALLS, Table.PENDING_CALLS, Table.EXTERNAL_IDS, Table.JOURNALS):
         txn.clear(table, workspace_id)
 
 
