@@ -101,8 +101,8 @@ export class Workspace {
 
   async fork(name: string, options: ForkOptions = {}): Promise<Workspace> {
     const request = { revision: this.#revision(options.revision), names: [name], ...placed(options) };
-    const { workspaces, warnings } = await this.#transport.service(Workspaces).fork(request);
-    return new Workspace(this.#transport, workspaces[0]!.name, warnings);
+    const { workspaces, notices } = await this.#transport.service(Workspaces).fork(request);
+    return new Workspace(this.#transport, workspaces[0]!.name, notices);
   }
 
   /** Adds the live state to history, and gives the commit's id. */
