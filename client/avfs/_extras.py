@@ -11,6 +11,9 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise FailedPrecondition(
-            f"{purpose} needs the package {error.name}", f"in avfs's folder, run: pip install '.[{extra}]'"
-        ) from None
+        raise missing(extra, purpose, error.name) from None
+
+
+def missing(extra: str, purpose: str, package: str | None) -> FailedPrecondition:
+    hint = f"in avfs's folder, run: pip install '.[{extra}]'"
+    return FailedPrecondition(f"{purpose} needs the package {package}", hint)

@@ -207,3 +207,10 @@ def test_odd_names_and_descriptions_give_valid_inert_code(server):
     folder = _wrappers.skill_folder(server)
     manifest = _package.File(files[f"{folder}/SKILL.md"].encode())
     assert _package.package({"SKILL.md": manifest}, folder).name == os.path.basename(folder)
+
+
+def test_a_retried_call_gives_the_first_result_and_does_not_reach_the_server(shared, ws, servers, pool):
+    first = servers.call("my-shop", "get-price", {"item": "tea"}, request_id="price")
+    served = pool.status()
+    again = shared.run("mcp-servers", "call", "ws", "my-shop", "get-price", '{"item": "tea"}', "--request-id", "price")
+    assert (again.stdout, pool.status(), len(ws.timeline())) == (f"{first.text}\n", served, 1)

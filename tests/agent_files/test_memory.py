@@ -147,3 +147,15 @@ def test_the_commands_take_facts_through_their_life(shared, memory):
     assert shared.run("memory", "revert", "ws", "k").stdout == "Tea.\n"
     assert shared.run("memory", "list", "ws").stdout == "k  c  Tea.\n"
     assert shared.json("memory log", "ws", "-n", "1")[0]["kind"] == "added"
+
+
+def test_a_retry_neither_proposes_twice_nor_rejects_a_later_proposal(memory):
+    memory.add("Tea.", key="a"), memory.add("tea", key="b")
+    first = memory.compact(request_id="compact")
+    assert [memory.compact(request_id="compact")] == memory.proposals() == [first]
+    with pytest.raises(avfs.Conflict):
+        memory.reject(if_head="0" * 8)
+    memory.reject(request_id="reject")
+    later = memory.compact()
+    memory.reject(request_id="reject")
+    assert memory.proposals() == [later]

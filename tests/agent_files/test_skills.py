@@ -220,3 +220,17 @@ def test_the_twins_work(shared, ws, release):
 
     release("one")
     assert asyncio.run(main()).version == 1
+
+
+def test_sync_honours_the_expected_head_and_happens_once(ws, release):
+    release("one")
+    Skills(ws).attach("pdf")
+    old = ws.snapshot()
+    release("two")
+    ws.restore(old)
+    with pytest.raises(avfs.Conflict):
+        Skills(ws).sync(if_head="0" * 8)
+    assert body(ws) == "one"
+    assert Skills(ws).sync(request_id="sync", if_head=ws.head)[0].state == "current" and body(ws) == "two"
+    ws.restore(old)
+    assert Skills(ws).sync(request_id="sync")[0].state == "behind"

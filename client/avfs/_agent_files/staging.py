@@ -115,5 +115,17 @@ def staged(workspace: Workspace, if_head: str | None = None) -> Iterator[Stage]:
             fork.delete(force=True)
 
 
+@contextmanager
+def guarded(workspace: Workspace, message: str, request_id: str | None, if_head: str | None) -> Iterator[None]:
+    """For a change that is not one merge. With a request id, an empty commit records it for `was_done`."""
+    if not request_id and if_head is None:
+        yield
+        return
+    with staged(workspace, if_head) as stage:
+        yield
+        if request_id:
+            stage.land(message, request_id=request_id)
+
+
 def _fresh_name() -> str:
     return PREFIX + os.urandom(6).hex()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from avfs import _extras
 from avfs._errors import Error, FailedPrecondition, InvalidArgument, quoted
 from avfs._sources import confined
 from avfs._sources.compression import Broken
@@ -51,7 +52,7 @@ def send_repository(job: Job, location: str) -> ImportResponse:
 
 def require_dulwich() -> None:
     if find_spec("dulwich") is None:
-        raise FailedPrecondition("reading git needs dulwich", "in avfs's folder, run: pip install '.[git]'")
+        raise _extras.missing("git", "reading git", "dulwich")
 
 
 def _scratch() -> "tempfile.TemporaryDirectory[str]":

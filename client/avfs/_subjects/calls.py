@@ -2,6 +2,7 @@
 
 import enum
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class CallStatus(enum.StrEnum):
     INTERRUPTED = "interrupted"
 
 
+_POLL_SECONDS = 0.1
 _STATUS_NUMBERS = {status.value: pb.CallStatus.Value(f"CALL_STATUS_{status.name}") for status in CallStatus}
 _STATUSES = {number: CallStatus(status) for status, number in _STATUS_NUMBERS.items()}
 
@@ -87,6 +89,13 @@ def _call_from(message: pb.Call) -> Call:
 def get_call(connection: Connection, workspace: str, number: int) -> Call:
     request = pb.GetCallRequest(workspace=workspace, id=number)
     return _call_from(connection.unary("Calls/GetCall", request, pb.GetCallResponse).call)
+
+
+def ended_call(connection: Connection, workspace: str, number: int) -> Call:
+    """Waits while it is pending."""
+    while (call := get_call(connection, workspace, number)).status == CallStatus.PENDING:
+        time.sleep(_POLL_SECONDS)
+    return call
 
 
 class CallMethods(WorkspaceHandle):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from avfs import _mount_table
 from avfs._errors import FailedPrecondition, InvalidArgument, NotFound, quoted
-from avfs._subjects.calls import Call, CallMethods, CallStatus, get_call
+from avfs._subjects.calls import Call, CallMethods, ended_call
 from avfs._wire import PathLike
 from avfs_proto.home import Home
 
@@ -28,7 +27,6 @@ OnOutput = Callable[[Literal["stdout", "stderr"], bytes], object]
 _TIMED_OUT = 124
 _KEPT_BYTES = 32 << 20
 _LOGGED_BYTES = 16 << 10
-_RETRY_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,9 +149,7 @@ class RunMethods(CallMethods):
 
     def _earlier_result(self, number: int) -> RunResult:
         """For a retry with the same request id, which must not run the command again."""
-        while (call := get_call(self._connection, self.name, number)).status == CallStatus.PENDING:
-            time.sleep(_RETRY_POLL_SECONDS)
-        return _recorded(call)
+        return _recorded(ended_call(self._connection, self.name, number))
 
 
 class _Output:

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from avfs import Error, InvalidArgument, NotFound, Unavailable, Workspace
+from avfs import CallStatus, Error, InvalidArgument, NotFound, Unavailable, Workspace
 from avfs._errors import quoted
+from avfs._subjects.calls import ended_call
 from avfs.mcp_servers import _grants, _pool_client, _wrappers
 from avfs.mcp_servers._runtime import SOCKET_VARIABLE, Result
 
@@ -25,6 +26,7 @@ def call(
     tool: str,
     arguments: Mapping[str, Any],
     on_connect: _pool_client.OnConnect | None = None,
+    request_id: str | None = None,
     if_head: str | None = None,
 ) -> Result:
     """One logged call of a tool. Its failure is an `Error`."""
@@ -35,14 +37,29 @@ def call(
     except (TypeError, ValueError) as error:  # They would end a session that others share.
         raise InvalidArgument(f"the arguments are not JSON: {error}") from None
     title = "".join(char if char.isprintable() else "?" for char in f"mcp__{server}__{tool}")
-    with workspace.call(title.encode()[:200].decode(errors="ignore"), arguments, if_head=if_head) as logged:
-        request = {"do": "call", "tool": tool, "arguments": dict(arguments)}
-        answer = _pool_client.ask(_grants.home_of(workspace), definition, request, on_connect)
+    title = title.encode()[:200].decode(errors="ignore")
+    earlier_calls = workspace.info().calls if request_id else 0
+    with workspace.call(title, arguments, request_id=request_id, if_head=if_head) as logged:
+        if logged.id <= earlier_calls:
+            answer = _earlier_answer(workspace, logged.id)
+        else:
+            request = {"do": "call", "tool": tool, "arguments": dict(arguments)}
+            answer = _pool_client.ask(_grants.home_of(workspace), definition, request, on_connect)
         text = "\n".join(block["text"] for block in answer["content"] if block["type"] == "text")
         if answer.get("isError"):
             raise Error(text or f"{quoted(tool)} failed")
         logged.output = answer
     return Result(text, answer.get("structuredContent"), answer["content"])
+
+
+def _earlier_answer(workspace: Workspace, number: int) -> Any:
+    """For a retry with the same request id, which must not call the tool again."""
+    earlier = ended_call(workspace._connection, workspace.name, number)
+    if earlier.status != CallStatus.SUCCESS:
+        raise Error(f"this request was call {number}, which ended with: {earlier.error or earlier.status}")
+    if earlier.output_truncated:
+        raise Error(f"this request was call {number}, which succeeded, but its result was too long to keep")
+    return earlier.output
 
 
 class Opening(NamedTuple):

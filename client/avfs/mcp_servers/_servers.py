@@ -82,10 +82,16 @@ class McpServers:
             stage.land("Remove the wrappers of an MCP server", request_id=request_id)
 
     def call(
-        self, server: str, tool: str, arguments: Mapping[str, Any] | None = None, *, if_head: str | None = None
+        self,
+        server: str,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        request_id: str | None = None,
+        if_head: str | None = None,
     ) -> Result:
         """Calls a tool by its MCP name, as one call in the timeline. A tool's failure is an `Error`."""
-        return _gateway.call(self._workspace, server, tool, arguments or {}, if_head=if_head)
+        return _gateway.call(self._workspace, server, tool, arguments or {}, request_id=request_id, if_head=if_head)
 
 
 def _refuse_twins(names: set[str]) -> None:

@@ -1,5 +1,6 @@
 """Fewer facts, proposed on a fork."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -42,9 +43,16 @@ def repeats(facts: Sequence[Fact]) -> list[Rewrite]:
     return [Rewrite(it[-1].key, it[-1].text, [fact.key for fact in it]) for it in groups.values() if len(it) > 1]
 
 
-def propose(workspace: Workspace, rewriter: Rewriter, if_head: str | None) -> Proposal | None:
-    name, labels = _PREFIX + os.urandom(4).hex(), {_LABEL: workspace.info().id}
-    fork = workspace.fork(name, mount=False, labels=labels, if_head=if_head)
+def propose(workspace: Workspace, rewriter: Rewriter, request_id: str | None, if_head: str | None) -> Proposal | None:
+    workspace_id = workspace.info().id
+    # A retry finds its proposal by name.
+    seed = os.fsencode(workspace_id + request_id) if request_id else os.urandom(16)
+    name = _PREFIX + hashlib.sha256(seed).hexdigest()[:8]
+    if earlier := next((fork for fork in forks(workspace) if fork.name == name), None):
+        if (found := _described(earlier)).changes:
+            return found
+        earlier.delete(force=True)  # The first try was killed.
+    fork = workspace.fork(name, mount=False, labels={_LABEL: workspace_id}, if_head=if_head)
     proposal = None
     try:
         facts = {fact.key: fact for fact in _facts.every(fork)}

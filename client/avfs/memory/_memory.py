@@ -144,9 +144,11 @@ class Memory:
                 others += [name] * bool(name != workspace.name and its_facts(client.workspace(name)))
         return Forgotten(removed, tuple(fork.name for fork in rejected), history, tuple(sorted(calls)), tuple(others))
 
-    def compact(self, rewriter: Rewriter | None = None, *, if_head: str | None = None) -> Proposal | None:
+    def compact(
+        self, rewriter: Rewriter | None = None, *, request_id: str | None = None, if_head: str | None = None
+    ) -> Proposal | None:
         """Proposes fewer facts on a fork, or returns None. By default only repeated facts are folded."""
-        return _compaction.propose(self._workspace, rewriter or _compaction.repeats, if_head)
+        return _compaction.propose(self._workspace, rewriter or _compaction.repeats, request_id, if_head)
 
     def proposals(self) -> builtins.list[Proposal]:
         return _compaction.pending(self._workspace)
@@ -156,8 +158,12 @@ class Memory:
         if not staging.was_done(self._workspace, request_id):
             _compaction.accept(self._workspace, _compaction.fork_named(self._workspace, proposal), request_id, if_head)
 
-    def reject(self, proposal: str | None = None) -> None:
-        _compaction.fork_named(self._workspace, proposal).delete(force=True)
+    def reject(self, proposal: str | None = None, *, request_id: str | None = None, if_head: str | None = None) -> None:
+        """Drops the named or the only proposal."""
+        if not staging.was_done(self._workspace, request_id):
+            fork = _compaction.fork_named(self._workspace, proposal)
+            with staging.guarded(self._workspace, "Reject a compaction", request_id, if_head):
+                fork.delete(force=True)
 
     def _missing(self, key: str) -> Error:
         name = self._workspace.name

@@ -13,8 +13,6 @@ from avfs.skills._matching import Match, TieBreaker
 from avfs.skills._package import FOLDER
 from avfs.skills._shelf import Shelf
 
-__all__ = ["Attachment", "Skills"]
-
 
 class Skills:
     """What is in a workspace's `.agents/skills/`. Its changes take `request_id` and `if_head`."""
@@ -70,9 +68,12 @@ class Skills:
             stage.land(f"Detach the skill {name}", request_id=request_id)
         return not unedited and digest != _package.digest({})
 
-    def sync(self) -> builtins.list[Attachment]:
+    def sync(self, *, request_id: str | None = None, if_head: str | None = None) -> builtins.list[Attachment]:
         """Updates the attached skills that are behind, unless a call is open, and describes them all."""
-        return _copies.update_all(self._workspace, self._shelf)
+        if staging.was_done(self._workspace, request_id):
+            return [*map(self._describe, _copies.attached_names(self._workspace))]
+        with staging.guarded(self._workspace, "Sync skills", request_id, if_head):
+            return _copies.update_all(self._workspace, self._shelf)
 
     def publish(
         self,

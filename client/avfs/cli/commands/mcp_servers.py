@@ -54,6 +54,7 @@ def run_mcp_servers_remove(cli: Invocation, args: Arguments) -> None:
     _SERVER,
     arg("tool", metavar="TOOL", help="the tool's MCP name"),
     arg("arguments", metavar="JSON", nargs="?", default="{}", help="its arguments, as an object"),
+    changes=True,
     example="""avfs mcp-servers call agent-1 time get_current_time '{"timezone": "UTC"}'""",
 )
 def run_mcp_servers_call(cli: Invocation, args: Arguments) -> None:
@@ -65,7 +66,7 @@ def run_mcp_servers_call(cli: Invocation, args: Arguments) -> None:
         raise BadUsage(f"the arguments are not JSON: {error}") from None
     if not isinstance(arguments, dict):
         raise BadUsage("the arguments must be a JSON object")
-    result = _servers(cli, args).call(args.server, args.tool, arguments)
+    result = _servers(cli, args).call(args.server, args.tool, arguments, **cli.guard)
     if args.json:
         cli.out.json(result)
     else:

@@ -114,10 +114,10 @@ def run_memory_forget(cli: Invocation, args: Arguments) -> None:
         out.result(None, line)
 
 
-@command(options.ONLY_WORKSPACE, example="avfs memory compact agent-1")
+@command(options.ONLY_WORKSPACE, changes=True, example="avfs memory compact agent-1")
 def run_memory_compact(cli: Invocation, args: Arguments) -> None:
     """Folds repeated facts on a fork, and prints the diff. Nothing changes until 'avfs memory accept'."""
-    if proposal := _memory(cli, args).compact():
+    if proposal := _memory(cli, args).compact(**cli.guard):
         _print_proposal(cli.out, proposal)
     else:
         cli.out.notice("no fact is repeated, so there is nothing to propose")
@@ -136,9 +136,9 @@ def run_memory_accept(cli: Invocation, args: Arguments) -> None:
     cli.out.result({"accepted": True}, None)
 
 
-@command(options.ONLY_WORKSPACE, _PROPOSAL, example="avfs memory reject agent-1")
+@command(options.ONLY_WORKSPACE, _PROPOSAL, changes=True, example="avfs memory reject agent-1")
 def run_memory_reject(cli: Invocation, args: Arguments) -> None:
-    _memory(cli, args).reject(args.proposal)
+    _memory(cli, args).reject(args.proposal, **cli.guard)
     cli.out.result({"accepted": False}, None)
 
 
