@@ -9,9 +9,10 @@ import msgspec
 
 from avfs_daemon.remotes.access import write_privately
 from avfs_daemon.remotes.bucket import PACK_NAME, Bucket, Place, in_parallel
+from avfs_daemon.remotes.places import Places
 from avfs_store import codec
 from avfs_store.errors import Damaged
-from avfs_store.ids import ID_SIZE, ObjectId, Reference, short
+from avfs_store.ids import ObjectId, Reference, short
 from avfs_store.packs.frames import Frame, decoded
 from avfs_store.packs.manifest import Number
 from avfs_store.packs.outgoing import Carried
@@ -32,7 +33,7 @@ class Catalog:
         self._folder = folder
         self._lock = threading.Lock()
         self._packs: set[str] = set()
-        self.places: dict[bytes, Place] = {}
+        self.places = Places()
         self.purged: set[ObjectId] = set()
         self._load()
 
@@ -45,8 +46,7 @@ class Catalog:
 
     def _note(self, name: str, index: Index) -> None:
         for offset, length, ids in index.frames:
-            found = [ids[start : start + ID_SIZE] for start in range(0, len(ids), ID_SIZE)]
-            self.places.update(dict.fromkeys(found, Place(name, offset, length)))
+            self.places.add(Place(name, offset, length), ids)
         self.purged.update(index.purged)
         self._packs.add(name)
 
@@ -78,7 +78,7 @@ class Catalog:
                 for name in gone:
                     (self._folder / name).unlink(missing_ok=True)
                 self._packs -= gone
-                self.places = {key: place for key, place in self.places.items() if place.pack not in gone}
+                self.places.drop(gone)
         self.learn(bucket, there)
 
     def knows(self, object_id: ObjectId) -> bool:
@@ -93,7 +93,7 @@ class Catalog:
 
     def frames(self, bucket: Bucket, wanted: Iterable[ObjectId]) -> Iterator[list[Carried]]:
         """The frames that hold these objects, among others. None of them has been verified against its id."""
-        places = sorted({self.places[object_id] for object_id in wanted})
+        places = sorted({place for object_id in wanted if (place := self.places.get(object_id))})
         for payloads in in_parallel(lambda run: bucket.read(run, Frame.OBJECTS), _runs(places)):
             for payload in payloads:
                 yield decoded(payload, list[Carried], f"a pack in {bucket.url}")
