@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from avfs_daemon.remotes.access import write_privately
@@ -24,6 +24,7 @@ from avfs_store.tables import Table
 log = logging.getLogger(__name__)
 
 _HEAD_START_SECONDS = 0.5  # the first reads have the link and the interpreter to themselves
+_HEAD_STARTS = 6  # a reader that never pauses must not hold back the rest
 _RETRY_SECONDS = 5.0
 _FRAMES_AT_ONCE = 16
 
@@ -56,10 +57,28 @@ class Filling:
         """Around a pull that leaves markers for this remote's objects."""
         with self._marking():
             with self._lock:
-                self._sources[bucket.url] = None
+                self._sources[bucket.url] = bucket
                 write_privately(self._list, "\n".join(self._sources).encode())
                 self._start()
             yield
+
+    def finish(self, bucket: Bucket, pulse: Callable[[], None], *, search: bool) -> None:
+        """For a full pull, which stops at any folder that the store has, even if a lazy pull brought only that.
+
+        `search` looks for markers although no lazy pull is known of, as in a restored backup.
+        """
+        if not (search or self._sources):
+            return
+        with self._marking():
+            awaited, catalog = self._awaited(), self._hub.catalog(bucket)
+            if awaited:
+                catalog.refresh(bucket)
+            while wanted := [reference for reference in awaited if catalog.knows(reference[1])]:
+                wanted = _folders(wanted) or wanted
+                self._fetch_from(bucket, wanted, pulse=pulse)
+                if left := self._unfetched([object_id for _, object_id in wanted]):
+                    raise Damaged(f"a pack in {bucket.url} lacks {short(left[0][1])}, which its index lists")
+                awaited = self._awaited()
 
     @contextmanager
     def _marking(self) -> Iterator[None]:
@@ -107,7 +126,7 @@ class Filling:
     def _fill(self) -> None:
         while True:
             self._wake.wait()
-            time.sleep(_HEAD_START_SECONDS)
+            self._give_way()
             self._wake.clear()
             try:
                 while self._fill_some():
@@ -117,16 +136,26 @@ class Filling:
                 time.sleep(_RETRY_SECONDS)
                 self._wake.set()
 
+    def _give_way(self) -> None:
+        """Filling costs what the whole tree does, and neither the pull nor its first reads should wait for that."""
+        for _ in range(_HEAD_STARTS):
+            changes = self._changes
+            time.sleep(_HEAD_START_SECONDS)
+            if not self._busy and changes == self._changes:
+                return
+
     def _fill_some(self) -> bool:
         changes = self._changes
-        wanted = [
-            (Kind(location[0]), ObjectId(key))
-            for key, location in self._hub.db.rows(Table.OBJECTS)
-            if marker_in(location) == Marker.UNFETCHED
-        ]
-        if wanted:
+        if wanted := self._awaited():
             # Folders first: they make browsing quick, and then each frame of chunks is needed only once.
-            self._fetch([reference for reference in wanted if reference[0] != Kind.CHUNK] or wanted)
+            folders = _folders(wanted)
+            try:
+                self._fetch(folders or wanted)
+            except Error:
+                # A folder that cannot be had must not keep back the files that can, perhaps of another remote.
+                if folders and (chunks := [reference for reference in wanted if reference[0] == Kind.CHUNK]):
+                    self._fetch(chunks)
+                raise
             return True
         with self._lock:
             if not self._busy and changes == self._changes:
@@ -135,6 +164,10 @@ class Filling:
                 self._list.unlink(missing_ok=True)
         return False
 
+    def _awaited(self) -> list[Reference]:
+        rows = self._hub.db.rows(Table.OBJECTS)
+        return [(Kind(location[0]), ObjectId(key)) for key, location in rows if marker_in(location) == Marker.UNFETCHED]
+
     def _unfetched(self, object_ids: list[ObjectId]) -> list[Reference]:
         with self._hub.db.read() as txn:
             found = txn.cursor(Table.OBJECTS).getmulti(object_ids)
@@ -142,7 +175,9 @@ class Filling:
 
     def _fetch(self, wanted: list[Reference]) -> None:
         failure: Error | None = None
-        for refresh, url in [(refresh, url) for refresh in (False, True) for url in list(self._sources)]:
+        # One that has failed may hang, so it is asked last.
+        urls = sorted(self._sources.copy(), key=self.errors.__contains__)
+        for refresh, url in [(refresh, url) for refresh in (False, True) for url in urls]:
             if not wanted or (refresh and failure):
                 break
             try:
@@ -166,7 +201,14 @@ class Filling:
             if url in self._sources:
                 self._sources[url] = bucket
 
-    def _fetch_from(self, bucket: Bucket, wanted: list[Reference], *, refresh: bool) -> None:
+    def _fetch_from(
+        self,
+        bucket: Bucket,
+        wanted: list[Reference],
+        *,
+        refresh: bool = False,
+        pulse: Callable[[], None] = lambda: None,
+    ) -> None:
         catalog = self._hub.catalog(bucket)
         if refresh:
             catalog.refresh(bucket)
@@ -175,6 +217,7 @@ class Filling:
             receiver.mark([reference for reference in purged if reference[0] == Kind.CHUNK], Marker.PURGED)
         batch: list[Carried] = []
         for count, frame in enumerate(catalog.frames(bucket, [key for _, key in wanted if key in catalog.places]), 1):
+            pulse()
             batch += frame
             if count % _FRAMES_AT_ONCE == 0:
                 self._store(batch)
@@ -199,3 +242,8 @@ class Filling:
                 receiver.take(arrived, fit=False)
             with receiver.commit():
                 pass
+
+
+def _folders(references: list[Reference]) -> list[Reference]:
+    """With the pages of large files."""
+    return [reference for reference in references if reference[0] != Kind.CHUNK]

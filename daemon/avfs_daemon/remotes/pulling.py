@@ -68,6 +68,8 @@ class Pull:
                     f"workspace '{name}' exists here, and is not the one at {link.url}",
                     f"pull under another name: avfs pull NEW URL --remote-name {link.name}",
                 )
+            if not self._manner.lazy:
+                self._filling.finish(bucket, self._pulse, search=bool(existing and given.url))
             expecting = self._filling.expecting(bucket) if self._manner.lazy else nullcontext()
             with expecting, Receiver(hub.reader) as receiver:
                 self._pull(receiver, bucket, link, existing, blank, request)

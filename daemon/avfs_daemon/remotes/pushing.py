@@ -26,7 +26,7 @@ from avfs_store.packs.frames import Frame
 from avfs_store.packs.links import LINKS, Link
 from avfs_store.packs.outgoing import Carried, Elsewhere, Plan
 from avfs_store.requests import Request
-from avfs_store.tables import Table
+from avfs_store.tables import Table, number_key
 from avfs_store.workspaces import Workspace
 
 _PACK_BYTES = 8 << 20
@@ -108,6 +108,8 @@ class Push:
         newest = bucket.newest(link.name, link.number)
         if newest is None or newest.number != link.number:
             bucket.probe()
+        if newest and newest.takeover and not link.number:
+            link = self._relinked(link, newest)
         if newest and not self._may_follow(newest, link, pointer.head):
             raise self._refusal(link, newest)
         # A pointer of ours that the link does not know of is from a push that was killed at its very end.
@@ -149,6 +151,17 @@ class Push:
     def _differs(self, link: Link, pointer: workspaces.Pointer, marks: cargo.Marks) -> bool:
         unsent = events.read(self._hub.db, self._workspace.id, int.from_bytes(link.marks.get("events", b""), "big"))
         return links.has_news(link, pointer, marks) or any(logged.event.kind != "push" for logged in unsent)
+
+    def _relinked(self, link: Link, takeover: RemotePointer) -> Link:
+        """For a workspace that took over, and then was pushed elsewhere or forgot its remote before it pushed here."""
+        if takeover.owner != self._hub.owner_id(self._workspace):
+            return link
+        arrival = ("pull", link.url, takeover.manifest.head)
+        for logged in events.read(self._hub.db, self._workspace.id):
+            if (logged.event.kind, logged.event.detail, logged.event.commit) == arrival:
+                # Other rows replace themselves when they are sent again, but events would be there twice.
+                link = replace(link, number=takeover.number, marks={"events": number_key(logged.number - 1)})
+        return link
 
     def _may_follow(self, newest: RemotePointer, link: Link, head: ObjectId) -> bool:
         if newest.owner != self._hub.owner_id(self._workspace) or (newest.takeover and newest.number != link.number):
