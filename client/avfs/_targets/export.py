@@ -53,13 +53,18 @@ class Export:
 
     def members(self, *, copy_links: bool = False) -> Iterator[Member | HardLink]:
         """The root, then all below it, depth first."""
-        request = pb.ExportFilesRequest(revision=self.revision, copy_links=copy_links)
+        request = pb.ExportFilesRequest(revision=self.revision, copy_links=copy_links, format=self.format)
         return (step for step in self._steps(request) if not isinstance(step, bytes))
 
-    def changes(self, since: str, skip_names: list[bytes]) -> Iterator[Member | bytes]:
+    def changes(self, since: str, skip_names: list[bytes], *, more: bool) -> Iterator[Member | bytes]:
         """What differs from the commit `since`, or from nothing. A bare path has been removed."""
         request = pb.ExportFilesRequest(
-            revision=self.revision, copy_links=True, since=since and f"{self.workspace}@{since}", skip_names=skip_names
+            revision=self.revision,
+            copy_links=True,
+            since=since and f"{self.workspace}@{since}",
+            skip_names=skip_names,
+            format=self.format,
+            more=more,
         )
         return (step for step in self._steps(request) if not isinstance(step, HardLink))
 

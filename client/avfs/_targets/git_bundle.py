@@ -50,7 +50,7 @@ class _Converter:
         parents = [*dict.fromkeys(sha for parent in commit.parents for sha in self._stand_ins.get(parent, ()))]
         step, started = replace(self._export, commit=commit.id, progress=None), False
         try:
-            for change in step.changes(self._previous, skip_names=[b".git"]):
+            for change in step.changes(self._previous, skip_names=[b".git"], more=commit.id != self._export.commit):
                 started = True
                 if isinstance(change, Member):
                     self._trees.put(change)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from itertools import chain
 
+from avfs_daemon.api.exports import log_export
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, conditions
 from avfs_daemon.api.workspaces import describe, placement, settings
@@ -23,10 +24,12 @@ class Bundles(Service):
 
     @rule(reads="revision")
     def export_bundle(self, request: api.ExportBundleRequest, caller: Caller) -> Iterator[api.ExportBundleResponse]:
-        workspace, head = self.core.resolve(request.revision)
+        workspace, head = revision = self.core.resolve(request.revision)
         vet = vetting.vet_for(self.core.reader, workspace)
         with self.core.writer() as writer:
-            for data in bundles.write(writer, workspace, head, request.key, request.depth, vet):
+            for number, data in enumerate(bundles.write(writer, workspace, head, request.key, request.depth, vet)):
+                if not number:
+                    log_export(self.core, revision, "avfs")
                 for start in range(0, len(data), _PIECE_BYTES):
                     yield api.ExportBundleResponse(data=data[start : start + _PIECE_BYTES])
 

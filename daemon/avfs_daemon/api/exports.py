@@ -1,16 +1,20 @@
 """avfs.v1.Exports"""
 
+import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from avfs_daemon.api import messages
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches
+from avfs_daemon.core import Core, Revision
 from avfs_proto.v1 import exports_pb2 as api
 from avfs_proto.v1.workspaces_pb2 import HardLink, Piece
-from avfs_store import diff, files, paths
+from avfs_store import diff, events, files, paths
 from avfs_store.entries import Entry
-from avfs_store.errors import Damaged, quoted
+from avfs_store.errors import Damaged, NoSpace, quoted
+from avfs_store.events import Event
+from avfs_store.ids import NOTHING
 from avfs_store.objects import Reader
 
 _BLOCK = 4096
@@ -22,16 +26,26 @@ class Exports(Service):
 
     @rule(reads=("revision", "since"))
     def export_files(self, request: api.ExportFilesRequest, caller: Caller) -> Iterator[api.ExportFilesResponse]:
-        core, skipped = self.core, set(request.skip_names)
+        core, skipped, revision = self.core, set(request.skip_names), self.core.resolve(request.revision)
         with (
-            core.reading(core.resolve(request.revision)) as new,
+            core.reading(revision) as new,
             core.reading(core.resolve(request.since)) if request.since else nullcontext() as old,
         ):
+            if not request.more:
+                log_export(core, revision, request.format[:32])
             changes = diff.changes(
                 core.reader, old.root if old else None, new.root, skip=lambda one: paths.split(one.path)[1] in skipped
             )
             for batch in batches(_items(core.reader, changes, request.copy_links)):
                 yield api.ExportFilesResponse(items=batch)
+
+
+def log_export(core: Core, revision: Revision, format: str) -> None:
+    """Before the bytes leave, so that one that is broken off is on record too."""
+    # A full disk is a good reason to take work out.
+    with suppress(NoSpace), core.db.write() as txn:
+        event = Event(time.time_ns(), "export", commit=revision.commit or NOTHING, detail=format)
+        events.append(txn, revision.workspace, [event])
 
 
 def _items(reader: Reader, changes: Iterator[diff.Change], copy_links: bool) -> Iterator[api.ExportItem]:

@@ -26,7 +26,7 @@ from avfs_proto.v1 import common_pb2 as avfs__proto_dot_v1_dot_common__pb2
 from avfs_proto.v1 import workspaces_pb2 as avfs__proto_dot_v1_dot_workspaces__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/exports.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1e\x61vfs_proto/v1/workspaces.proto\"]\n\x12\x45xportFilesRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x12\n\ncopy_links\x18\x02 \x01(\x08\x12\r\n\x05since\x18\x03 \x01(\t\x12\x12\n\nskip_names\x18\x04 \x03(\x0c\"9\n\x13\x45xportFilesResponse\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.avfs.v1.ExportItem\"\xc3\x01\n\nExportItem\x12\x1f\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0e.avfs.v1.EntryH\x00\x12!\n\x04link\x18\x02 \x01(\x0b\x32\x11.avfs.v1.HardLinkH\x00\x12#\n\x05range\x18\x03 \x01(\x0b\x32\x12.avfs.v1.DataRangeH\x00\x12\x1f\n\x05piece\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.PieceH\x00\x12\x11\n\x07removed\x18\x05 \x01(\x0cH\x00\x12\x10\n\x06purged\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04item\"+\n\tDataRange\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06length\x18\x02 \x01(\x04\x32U\n\x07\x45xports\x12J\n\x0b\x45xportFiles\x12\x1b.avfs.v1.ExportFilesRequest\x1a\x1c.avfs.v1.ExportFilesResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/exports.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1e\x61vfs_proto/v1/workspaces.proto\"{\n\x12\x45xportFilesRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x12\n\ncopy_links\x18\x02 \x01(\x08\x12\r\n\x05since\x18\x03 \x01(\t\x12\x12\n\nskip_names\x18\x04 \x03(\x0c\x12\x0e\n\x06\x66ormat\x18\x05 \x01(\t\x12\x0c\n\x04more\x18\x06 \x01(\x08\"9\n\x13\x45xportFilesResponse\x12\"\n\x05items\x18\x01 \x03(\x0b\x32\x13.avfs.v1.ExportItem\"\xc3\x01\n\nExportItem\x12\x1f\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x0e.avfs.v1.EntryH\x00\x12!\n\x04link\x18\x02 \x01(\x0b\x32\x11.avfs.v1.HardLinkH\x00\x12#\n\x05range\x18\x03 \x01(\x0b\x32\x12.avfs.v1.DataRangeH\x00\x12\x1f\n\x05piece\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.PieceH\x00\x12\x11\n\x07removed\x18\x05 \x01(\x0cH\x00\x12\x10\n\x06purged\x18\x06 \x01(\x0cH\x00\x42\x06\n\x04item\"+\n\tDataRange\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0e\n\x06length\x18\x02 \x01(\x04\x32U\n\x07\x45xports\x12J\n\x0b\x45xportFiles\x12\x1b.avfs.v1.ExportFilesRequest\x1a\x1c.avfs.v1.ExportFilesResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,13 +34,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'avfs_proto.v1.exports_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_EXPORTFILESREQUEST']._serialized_start=100
-  _globals['_EXPORTFILESREQUEST']._serialized_end=193
-  _globals['_EXPORTFILESRESPONSE']._serialized_start=195
-  _globals['_EXPORTFILESRESPONSE']._serialized_end=252
-  _globals['_EXPORTITEM']._serialized_start=255
-  _globals['_EXPORTITEM']._serialized_end=450
-  _globals['_DATARANGE']._serialized_start=452
-  _globals['_DATARANGE']._serialized_end=495
-  _globals['_EXPORTS']._serialized_start=497
-  _globals['_EXPORTS']._serialized_end=582
+  _globals['_EXPORTFILESREQUEST']._serialized_end=223
+  _globals['_EXPORTFILESRESPONSE']._serialized_start=225
+  _globals['_EXPORTFILESRESPONSE']._serialized_end=282
+  _globals['_EXPORTITEM']._serialized_start=285
+  _globals['_EXPORTITEM']._serialized_end=480
+  _globals['_DATARANGE']._serialized_start=482
+  _globals['_DATARANGE']._serialized_end=525
+  _globals['_EXPORTS']._serialized_start=527
+  _globals['_EXPORTS']._serialized_end=612
 # @@protoc_insertion_point(module_scope)

@@ -30,12 +30,18 @@ class ExportFilesRequest(_message.Message):
     COPY_LINKS_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     SKIP_NAMES_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """The revision to read."""
     copy_links: _builtins.bool
     """Give each name of a file as a file of its own, for a format that has no hard links."""
     since: _builtins.str
     """A revision that the client has already. Then only what differs from it in content, kind or mode is given."""
+    format: _builtins.str
+    """What the client makes of the files, such as `zip`. The event has its first 32 characters."""
+    more: _builtins.bool
+    """A later request belongs to the same export, and will log its event."""
     @_builtins.property
     def skip_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Leave out whatever has one of these names, in any folder."""
@@ -47,10 +53,12 @@ class ExportFilesRequest(_message.Message):
         copy_links: _builtins.bool = ...,
         since: _builtins.str = ...,
         skip_names: _abc.Iterable[_builtins.bytes] | None = ...,
+        format: _builtins.str = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["copy_links", b"copy_links", "revision", b"revision", "since", b"since", "skip_names", b"skip_names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["copy_links", b"copy_links", "format", b"format", "more", b"more", "revision", b"revision", "since", b"since", "skip_names", b"skip_names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -47,7 +47,7 @@ class ExportsServicer:
     """
 
     def ExportFiles(self, request, context):
-        """Gives the root, then all below it: depth first, in order of name. It changes nothing.
+        """Gives the root, then all below it: depth first, in order of name. It logs an `export` event.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,7 +34,7 @@ class ExportsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ExportsAsyncStub: ...
     ExportFiles: _grpc.UnaryStreamMultiCallable[_exports_pb2.ExportFilesRequest, _exports_pb2.ExportFilesResponse]
-    """Gives the root, then all below it: depth first, in order of name. It changes nothing."""
+    """Gives the root, then all below it: depth first, in order of name. It logs an `export` event."""
 
 @_typing.type_check_only
 class ExportsAsyncStub(ExportsStub):
@@ -42,7 +42,7 @@ class ExportsAsyncStub(ExportsStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ExportFiles: _aio.UnaryStreamMultiCallable[_exports_pb2.ExportFilesRequest, _exports_pb2.ExportFilesResponse]  # type: ignore[assignment]
-    """Gives the root, then all below it: depth first, in order of name. It changes nothing."""
+    """Gives the root, then all below it: depth first, in order of name. It logs an `export` event."""
 
 class ExportsServicer(metaclass=_abc_1.ABCMeta):
     """The daemon opens no host path, so the client writes what it is sent, with its own rights."""
@@ -53,6 +53,6 @@ class ExportsServicer(metaclass=_abc_1.ABCMeta):
         request: _exports_pb2.ExportFilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_exports_pb2.ExportFilesResponse], _abc.AsyncIterator[_exports_pb2.ExportFilesResponse]]:
-        """Gives the root, then all below it: depth first, in order of name. It changes nothing."""
+        """Gives the root, then all below it: depth first, in order of name. It logs an `export` event."""
 
 def add_ExportsServicer_to_server(servicer: ExportsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -93,6 +93,7 @@ def run_purge(cli: Invocation, args: Arguments) -> None:
         cli.out.line(f"also in {holder.workspace}: {escaped_path(holder.path or f'call {holder.call}')}")
     if not args.dry_run:
         cli.out.notice("the bytes stay in the store's file until 'avfs gc --compact', and in earlier backups")
+        cli.out.notice("a purge cannot reach what was pushed or exported, and a pull can bring that back")
 
 
 @command(
