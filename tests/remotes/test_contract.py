@@ -26,7 +26,18 @@ def test_a_killed_hosts_work_moves_to_another_and_cannot_be_overwritten(daemon, 
         with a.call("write", {"path": name}):
             sh(f"mkdir d{name}; echo {name} > d{name}/f; ln d{name}/f {name}; ln -s {name} link{name}", a.path)
     a.kv_set("step", 2)
+    a.run_detached("echo first; until [ -e go ]; do sleep 0.02; done; echo second", id="job")
+    wait_until(lambda: len(a.journal("job")) == 2)
     a.push(place.url, options=place.options)
+    follower = other.pull("agent", place.url, options=place.options)
+    assert [(each.data, each.status) for each in follower.follow_journal("job", after=1)] == [
+        (b"first\n", None),
+        (None, "interrupted"),
+    ]
+    follower.delete(force=True)
+    a.write("go", "")
+    journal = [*a.follow_journal("job")]
+    a.push()
     files, timeline = listing(a), a.timeline()
     with a.call("late"):
         a.write("unpushed", "only on A")
@@ -34,6 +45,7 @@ def test_a_killed_hosts_work_moves_to_another_and_cannot_be_overwritten(daemon, 
 
     b = other.pull("agent", place.url, options=place.options, take_over=True)
     assert (listing(b), b.timeline(), b.kv_get("step")) == (files, timeline, 2)
+    assert b.journal("job") == journal and journal[2].data == b"second\n"
     b.undo(1)
     assert not (b.path / "one").exists() and (b.path / "two").exists()
     b.push()

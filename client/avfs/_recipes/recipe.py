@@ -94,7 +94,7 @@ def _syntax_error(path: str, text: str, error: str) -> InvalidArgument:
     number = min(int(found[1]), len(lines)) if (found := re.match(r"line (\d+)", place)) else len(lines)
     return InvalidArgument(
         f"{quoted(path)}, line {number}: {reason}, in {quoted(lines[number - 1].strip()[:80])}",
-        'a recipe is TOML, where text goes in straight quotes: max_age = "7d"',
+        'a recipe is TOML, where text goes in straight quotes and spaces are plain ones: max_age = "7d"',
     )
 
 

@@ -28,7 +28,12 @@ def start(connection: Connection, workspace: str, run_id: str, options: Mapping[
     connection.open()
     home = connection.home
     order = Order(
-        None if home else connection.address, home and home.folder, connection.token, workspace, run_id, options
+        None if home else connection.address,
+        home.folder if home else None,
+        connection.token,
+        workspace,
+        run_id,
+        options,
     )
     # With -P, no module is taken from the current folder, which may be an agent's.
     command = [sys.executable, "-P", "-m", "avfs._runner"]
