@@ -24,6 +24,7 @@ def complete(daemon, line, cwd="/"):
         ("avfs sna", ["snapshot"]),
         ("avfs call ", ["begin", "end"]),
         ("avfs diff --st", ["--stat"]),
+        ("avfs run ws --no-n", ["--no-network"]),
         ("avfs snapshot -m text ", ["other", "ws"]),
         ("avfs merge ws --into o", ["other"]),
         ("avfs restore ws@", ["@green", "@head"]),

@@ -69,6 +69,7 @@ class _OwnFailuresApart:
 
     def __init__(self, inner: Command) -> None:
         self._inner = inner
+        self.actions = inner.actions
 
     def run(self, name: str, summary: str, words: list[str]) -> int:
         try:
