@@ -5,12 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from avfs_daemon.mount import mountpoints
+from avfs_daemon.placement import Placement, mount_path, mounted_at
 from avfs_daemon.supervisor import Supervisor
 from avfs_daemon.workspace import owner
 from avfs_daemon.workspace.operations.snapshots import Snapshot
@@ -22,17 +21,9 @@ from avfs_store.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from avfs_store.events import Event
 from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
 from avfs_store.objects import Reader
-from avfs_store.paths import is_within
 from avfs_store.requests import Request
 from avfs_store.workspaces import Pointer, Workspace
 from avfs_store.writer import Writer
-
-_KNOWN_PATHS = 32
-
-
-class Placement(NamedTuple):
-    mount: bool = True
-    at: bytes = b""
 
 
 def new_workspace(name: str) -> Workspace:
@@ -62,7 +53,7 @@ class Lifecycle:
         """Fail now, before a long import or a snapshot, for what would fail after it."""
         with self._db.read() as txn:
             workspaces.check_free(txn, name)
-        self._mount_path(name, placement)
+        mount_path(self._home, name, placement)
 
     def create(
         self,
@@ -142,7 +133,7 @@ class Lifecycle:
         with self._claiming([workspace.name for workspace in new], placement), self._supervisor.holding(*new):
             if (earlier := self.made_earlier(request)) is not None:
                 return earlier
-            new = [_mounted_at(workspace, self._mount_path(workspace.name, placement)) for workspace in new]
+            new = [mounted_at(workspace, mount_path(self._home, workspace.name, placement)) for workspace in new]
             for workspace in new:
                 room.check_quota(workspace.name, workspace.quota, start.state.root.used)
             with writer.commit() as txn:
@@ -180,10 +171,10 @@ class Lifecycle:
                 return
             with self._db.read() as txn:
                 before = workspaces.by_id(txn, workspace.id)
-            path = self._mount_path(workspace.name, Placement(at=at or before.mount_path))
+            path = mount_path(self._home, workspace.name, Placement(at=at or before.mount_path))
             # The record goes first: a daemon that dies now must find the worker.
             with self._db.write() as txn:
-                workspaces.WORKSPACES.put(txn, workspace.id, _mounted_at(before, path))
+                workspaces.WORKSPACES.put(txn, workspace.id, mounted_at(before, path))
                 _log(txn, workspace, "mount", path=path)
                 requests.record(txn, request, path)
             try:
@@ -298,27 +289,6 @@ class Lifecycle:
             with self._claims:
                 self._claimed -= claims
                 self._claims.notify_all()
-
-    def _mount_path(self, name: str, placement: Placement) -> bytes:
-        if not placement.mount:
-            if placement.at:
-                raise InvalidArgument("a mount point makes no sense for a workspace that is not to be mounted")
-            return b""
-        mountpoints.check_host()
-        default = os.fsencode(os.path.join(self._home.mounts, name))
-        path = mountpoints.resolve(placement.at or default)
-        own = [os.fsencode(folder) for folder in (self._home.store, self._home.run, self._home.mounts)]
-        if placement.at and path != default and any(is_within(path, folder) for folder in own):
-            raise FailedPrecondition(f"{quoted(path)} is one of the daemon's own folders", "choose another with --at")
-        return path
-
-
-def _mounted_at(workspace: Workspace, path: bytes) -> Workspace:
-    known = workspace.known_paths
-    if path and path not in known:
-        # In a long line of forks, the first paths and the latest are the likeliest to be in files.
-        known = (*known[: _KNOWN_PATHS // 2], *known[_KNOWN_PATHS // 2 :][1 - _KNOWN_PATHS // 2 :], path)
-    return replace(workspace, mount_path=path, idle=False, known_paths=known)
 
 
 def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId:

@@ -14,7 +14,8 @@ from avfs_daemon.api.imports import Importer
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, batches, conditions
 from avfs_daemon.core import Core
-from avfs_daemon.lifecycle import Placement, new_workspace
+from avfs_daemon.lifecycle import new_workspace
+from avfs_daemon.placement import Placement
 from avfs_proto.v1 import workspaces_pb2 as api
 from avfs_store import commits, names
 from avfs_store.commits import State

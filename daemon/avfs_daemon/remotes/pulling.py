@@ -10,7 +10,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from avfs_daemon.lifecycle import Placement, new_workspace
+from avfs_daemon.lifecycle import new_workspace
+from avfs_daemon.placement import Placement
 from avfs_daemon.remotes.bucket import Bucket, RemotePointer, in_parallel
 from avfs_daemon.remotes.download import Download
 from avfs_daemon.remotes.filling import Filling
