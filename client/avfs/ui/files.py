@@ -1,0 +1,77 @@
+"""A revision's folders, files and keys."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import avfs
+from avfs.cli.escaping import escaped
+from avfs.ui import downloads
+from avfs.ui.asking import Ask, Name
+from avfs.ui.highlighting import Highlighter
+from avfs.ui.timeline import as_text
+
+_ENTRIES = 200
+_LINES = 1000
+_MAX_TEXT_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    file: Name
+    kind: str
+    size: int
+    modified_ms: int
+    link: str | None
+
+    @classmethod
+    def of(cls, entry: avfs.Entry) -> "Listed":
+        link = entry.target and escaped(entry.target)
+        return cls(Name.of(entry.path), entry.kind, entry.size, entry.mtime_ns // 10**6, link)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    workspace: str
+    call: int | None
+    tool: str
+    commit: str | None
+    time: datetime | None
+
+
+def browse(ask: Ask) -> object:
+    path, offset = ask.path().strip("/"), ask.number("offset")
+    entries = ask.workspace().ls(path, ask.revision(ask.text("rev")))
+    if len(entries) == 1 and entries[0].path == path:
+        return {"file": Name.of(path), "entry": Listed.of(entries[0]), **_content(ask, entries[0])}
+    entries.sort(key=lambda entry: entry.kind != avfs.Kind.FOLDER)
+    listed = [Listed.of(entry) for entry in entries[offset : offset + _ENTRIES]]
+    return {"file": Name.of(path), "entries": listed, "total": len(entries), "size": _ENTRIES}
+
+
+def keys(ask: Ask) -> object:
+    found, offset = [*ask.workspace().kv_list("", ask.revision(ask.text("rev"))).items()], ask.number("offset")
+    listed = [{"label": escaped(key), "text": as_text(value)} for key, value in found[offset : offset + _ENTRIES]]
+    return {"keys": listed, "total": len(found), "size": _ENTRIES}
+
+
+def _content(ask: Ask, entry: avfs.Entry) -> dict[str, object]:
+    if entry.kind != avfs.Kind.FILE:
+        return {}
+    workspace, revision, offset = ask.workspace(), ask.revision(ask.text("rev")), ask.number("offset")
+    content: dict[str, object] = {
+        "download": downloads.address(ask, ask.text("rev"), entry.path),
+        "is_image": bool(downloads.image_type(entry.path)),
+    }
+    if entry.size > _MAX_TEXT_BYTES or b"\0" in (data := workspace.read(entry.path, revision)):
+        return content
+    if ask.text("blame"):  # Its own text, because a live file can change between two reads.
+        blamed = workspace.blame(entry.path, revision)
+        lines = [line.text for line in blamed]
+        content["origins"] = [
+            Origin(line.workspace, line.call, escaped(line.tool or line.cause or ""), line.commit, line.time)
+            for line in blamed[offset : offset + _LINES]
+        ]
+    else:
+        lines = data.decode(errors="surrogateescape").removesuffix("\n").split("\n") if data else []
+    tokens = Highlighter().lines(entry.path, lines[offset : offset + _LINES])
+    return {**content, "lines": tokens, "total": len(lines), "size": _LINES}

@@ -1,0 +1,121 @@
+"""Changes as the page draws them: numbered, highlighted lines."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import avfs
+from avfs.cli.escaping import escaped
+from avfs.ui import downloads
+from avfs.ui.asking import Ask, Name
+from avfs.ui.highlighting import Highlighter, Tokens
+
+_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_LINES_FOR_A_FILE = 300
+_LINES_FOR_A_PAGE = 2000
+
+Line = tuple[str, int, int, Tokens]
+"""Its sign (one of `+- @\\`), its old and new numbers or 0, and its text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Drawn:
+    kind: str
+    file: Name
+    old_file: Name | None
+    is_key: bool
+    added: int
+    removed: int
+    notes: list[str]
+    lines: list[Line]
+    lines_left: int
+    images: list[str | None]
+
+
+def drawn(
+    ask: Ask, changes: Iterable[avfs.Change], sides: tuple[str | None, str | None], *, from_line: int | None = None
+) -> list[Drawn]:
+    """`sides` are the revisions that hold the old and new images. `from_line` pages through one long patch."""
+    highlighter, room, result = Highlighter(), _LINES_FOR_A_PAGE, []
+    for change in changes:
+        rows = _key_rows(change) if change.key else _rows(change.patch)
+        rows = rows[from_line or 0 :]
+        shown = rows[: min(room, _LINES_FOR_A_FILE) if from_line is None else _LINES_FOR_A_PAGE]
+        room = max(room - len(shown), 0)
+        images = [
+            downloads.address(ask, side, entry.path) if side is not None and _is_image(entry) and entry else None
+            for side, entry in zip(sides, (change.old, change.new), strict=True)
+        ]
+        result.append(
+            Drawn(
+                kind=change.kind,
+                file=Name(escaped(change.key), "") if change.key else Name.of(change.path),
+                old_file=Name.of(change.old_path) if change.old_path else None,
+                is_key=bool(change.key),
+                added=change.added,
+                removed=change.removed,
+                notes=_notes(change),
+                lines=_highlighted(highlighter, "value.json" if change.key else change.path, shown),
+                lines_left=len(rows) - len(shown),
+                images=images if any(images) else [],
+            )
+        )
+    return result
+
+
+_Row = tuple[str, int, int, str]
+
+
+def _rows(patch: bytes) -> list[_Row]:
+    rows: list[_Row] = []
+    old = new = 0
+    inside = False
+    for line in patch.decode(errors="surrogateescape").split("\n"):
+        sign = line[:1]
+        if hunk := _HUNK.match(line):
+            old, new, inside = int(hunk[1]), int(hunk[2]), True
+            rows.append(("@", 0, 0, line))
+        elif sign == "\\":
+            rows.append((sign, 0, 0, line[2:]))
+        elif inside and sign in ("+", "-", " "):
+            rows.append((sign, old * (sign != "+"), new * (sign != "-"), line[1:]))
+            old, new = old + (sign != "+"), new + (sign != "-")
+        else:  # A file that became a symlink has a second header.
+            inside = False
+    return rows
+
+
+def _key_rows(change: avfs.Change) -> list[_Row]:
+    sides = (("-", change.old_value, avfs.ChangeKind.ADDED), ("+", change.new_value, avfs.ChangeKind.DELETED))
+    return [
+        (sign, number * (sign == "-"), number * (sign == "+"), line)
+        for sign, value, absent in sides
+        if change.kind != absent
+        for number, line in enumerate(json.dumps(value, indent=2, ensure_ascii=False).split("\n"), 1)
+    ]
+
+
+def _highlighted(highlighter: Highlighter, path: str, rows: list[_Row]) -> list[Line]:
+    """Each side is lexed by itself, since the two interleaved are not a program."""
+    tokens: dict[int, Tokens] = {}
+    for signs in ("- ", "+ "):
+        indexes = [index for index, row in enumerate(rows) if row[0] in signs]
+        tokens.update(zip(indexes, highlighter.lines(path, [rows[index][3] for index in indexes]), strict=True))
+    return [(sign, old, new, tokens.get(at) or [("", escaped(text))]) for at, (sign, old, new, text) in enumerate(rows)]
+
+
+def _is_image(entry: avfs.Entry | None) -> bool:
+    return bool(entry and entry.kind == avfs.Kind.FILE and downloads.image_type(entry.path))
+
+
+def _notes(change: avfs.Change) -> list[str]:
+    old, new, notes = change.old, change.new, []
+    kinds = list(dict.fromkeys(entry.kind.value for entry in (old, new) if entry))
+    if kinds and kinds != ["file"]:
+        notes.append(" → ".join(kinds))
+    if old and new and old.mode != new.mode:
+        notes.append(f"mode {old.mode & 0o7777:o} → {new.mode & 0o7777:o}")
+    if change.binary:
+        notes.append("binary, " + " → ".join(f"{entry.size:,}" for entry in (old, new) if entry) + " bytes")
+    return notes

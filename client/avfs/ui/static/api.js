@@ -1,0 +1,29 @@
+// Requests to `avfs ui`. The token is kept in localStorage: a cookie would go to every other port of this host too.
+
+import { query } from "./routes.js";
+
+async function request(address, options) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem("token")}` };
+  let response;
+  try {
+    response = await fetch(address, { ...options, headers });
+  } catch {
+    throw Object.assign(new Error("avfs ui does not answer"), { hint: "run 'avfs ui', and open the address that it prints" });
+  }
+  const answer = await response.json();
+  if (!response.ok) throw Object.assign(new Error(answer.message), { hint: answer.hint, status: response.status });
+  return answer;
+}
+
+export const get = (name, parameters) => request(`/api/${name}?${query(parameters)}`);
+
+export const post = (name, parameters) => request(`/api/${name}`, { method: "POST", body: query(parameters) });
+
+export async function signIn() {
+  const given = new URLSearchParams(location.search);
+  history.replaceState(null, "", `/${location.hash}`);
+  // A spent ticket is no failure: this browser may have the token already.
+  const session = given.has("ticket") ? await post("session", { ticket: given.get("ticket") }).catch(() => null) : null;
+  const token = session?.token ?? given.get("token");
+  if (token) localStorage.setItem("token", token);
+}

@@ -1,0 +1,91 @@
+// Changes, unified or side by side.
+
+import { actionButton } from "./actions.js";
+import { get } from "./api.js";
+import { count, empty, entered, failure, h, pager, tokens } from "./dom.js";
+import { changed, go, link } from "./routes.js";
+
+/** The parameters that belong to one diff, to be dropped on leaving it. */
+export const ONE_DIFF = { offset: null, find: null, path: null, old_path: null, line: null };
+const TONES = { "+": "plus", "-": "minus", " ": "same" };
+
+const number = (value, sign) => h(`td.gutter.${TONES[sign]}`, {}, value || "");
+const code = ([sign, , , text]) => h(`td.code.${TONES[sign]}`, {}, tokens(text));
+const remark = (line, columns) => h("tr.hunk", {}, h("td", { colspan: columns }, tokens(line[3])));
+
+const unified = (lines) =>
+  lines.map((line) => (TONES[line[0]] ? h("tr", {}, number(line[1], line[0]), number(line[2], line[0]), code(line)) : remark(line, 3)));
+
+function sideBySide(lines) {
+  const rows = [];
+  const half = (line, side) => (line ? [number(line[side], line[0]), code(line)] : [h("td.blank"), h("td.blank")]);
+  const pair = (left, right) => rows.push(h("tr", {}, half(left, 1), half(right, 2)));
+  const runs = { "-": [], "+": [] };
+  const flush = () => {
+    while (runs["-"].length || runs["+"].length) pair(runs["-"].shift(), runs["+"].shift());
+  };
+  for (const line of lines) {
+    if (runs[line[0]]) runs[line[0]].push(line);
+    else flush(), line[0] === " " ? pair(line, line) : rows.push(remark(line, 4));
+  }
+  flush();
+  return rows;
+}
+
+export const counts = ({ added, removed }) =>
+  h("span.counts", {}, added > 0 && h("span.success", {}, `+${count(added)}`), removed > 0 && h("span.error", {}, `−${count(removed)}`));
+
+export const kindMark = (kind) => h(`span.kind.${kind}`, { title: kind }, kind[0].toUpperCase());
+
+/** `links` gives the addresses of a change's file and of the rest of its patch, where there are such. */
+export function changeCard(change, split, links = {}) {
+  const columns = split ? ["narrow", "wide", "narrow", "wide"] : ["narrow", "narrow", "wide"];
+  const rest = count(change.lines_left, "more line");
+  return h("details.card.change", { open: true, "data-name": change.file.text },
+    h("summary.bar", { "data-row": links.walk && change.file.text }, kindMark(change.kind), change.is_key && h("span.chip", {}, "key"),
+      h("code.path.grow", {}, change.old_file && [h("bdi", {}, change.old_file.text), " → "], h("bdi", {}, change.file.text)),
+      change.notes.map((note) => h("span.chip", {}, note)), counts(change), links.file && h("a", { href: links.file }, "View")),
+    change.images.length > 0 && h("div.images", {}, change.images.map((src, side) =>
+      src && h("figure", {}, h("img", { src, alt: change.file.text, loading: "lazy" }), h("figcaption.muted", {}, side ? "After" : "Before")))),
+    change.lines.length > 0 && h(split ? "table.lines.split" : "table.lines", {},
+      h("colgroup", {}, columns.map((name) => h(`col.${name}`))), (split ? sideBySide : unified)(change.lines)),
+    change.lines_left > 0 && h("div.pager", {}, links.rest ? h("a", { href: links.rest }, `Show ${rest}`) : h("span.muted", {}, rest)));
+}
+
+export async function changesBetween(ws, old, after, parameters, walk = false) {
+  const { offset, find, path, old_path, line, split } = parameters;
+  const page = await get("diff", { ws, old, new: after, offset, find, path, old_path, line });
+  const links = (change) => {
+    if (change.is_key) return { walk };
+    const rev = change.kind === "deleted" ? old : after;
+    const next = path && page.total === 1 ? Number(line ?? 0) + change.lines.length : 0;
+    return {
+      walk,
+      file: (rev || change.kind !== "deleted") && link(ws, "files", { rev, path: change.file.ref }),
+      rest: changed({ ...ONE_DIFF, path: change.file.ref, old_path: change.old_file?.ref, line: next }),
+    };
+  };
+  if (!page.total && !find && !path) return empty("No changes", "The files and keys are the same on both sides.");
+  return [
+    h("div.bar", {}, h("h3", {}, count(page.total, "change")), h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files")),
+      h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": walk && "/", ...entered((text) => go({ ...ONE_DIFF, find: text })) }),
+      h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),
+    page.changes.map((change) => changeCard(change, split, links(change))),
+    pager(page, offset, (to) => go({ offset: to })),
+  ];
+}
+
+export function revisionInput(name, label, value, placeholder, workspaces, onchange) {
+  return h("label.bar.grow", {}, h("span.muted", {}, label),
+    h("input.grow", { name, value, placeholder, list: `${name}-choices`, autocomplete: "off", spellcheck: "false", ...entered(onchange) }),
+    h("datalist", { id: `${name}-choices` }, ["@head", "@head~1", "@10m", ...workspaces.map((info) => info.name)].map((text) => h("option", { value: text }))));
+}
+
+export async function compare({ ws, parameters, workspaces }) {
+  const { old, new: after } = parameters;
+  const side = (name, label, placeholder) => revisionInput(name, label, parameters[name], placeholder, workspaces, (value) => go({ ...ONE_DIFF, [name]: value }));
+  return h("div.page", {},
+    h("div.bar.wrap", {}, side("old", "From", after?.includes("@") ? "what came before" : "@head"), side("new", "To", "the live state, or @call:7, @name, another workspace"),
+      after?.includes("@") && [actionButton("Restore", { ws, action: "restore", rev: after }, "r"), actionButton("Fork here", { ws, action: "fork", rev: after })]),
+    await changesBetween(ws, old, after, parameters, true).catch(failure));
+}

@@ -1,0 +1,67 @@
+// The tree at any revision: folders, files with their blame, and key-value state.
+
+import { actionButton } from "./actions.js";
+import { get } from "./api.js";
+import { revisionInput } from "./diff.js";
+import { empty, failure, fields, h, pager, size, tokens, when } from "./dom.js";
+import { changed, go, link } from "./routes.js";
+
+const at = (path) => changed({ path, offset: null });
+const turn = (offset) => go({ offset });
+const revision = (rev, workspaces) => revisionInput("rev", "At", rev, "the live state, or @call:7, @name, @10m", workspaces, (value) => go({ rev: value, offset: null }));
+
+function crumbs(ws, file) {
+  const refs = file.ref.split("/");
+  const names = file.ref ? file.text.split("/") : [];
+  return h("span.path.grow", {}, h("a", { href: at(null) }, ws),
+    names.map((name, index) => [" / ", h("a", { href: at(refs.slice(0, index + 1).join("/")) }, h("bdi", {}, name))]));
+}
+
+function folder({ entries }) {
+  if (!entries.length) return empty("This folder is empty");
+  return entries.map((entry) =>
+    h("a.row", { href: at(entry.file.ref), "data-row": entry.file.ref },
+      h(`span.icon.${entry.kind}`, { title: entry.kind }),
+      h("span.clip.grow", {}, h("bdi", {}, entry.file.text.split("/").pop()), entry.link && h("span.muted", {}, ` → ${entry.link}`)),
+      h("span.figure", {}, size(entry.size)), h("span.figure", {}, when(entry.modified_ms))));
+}
+
+function origin(ws, now, above) {
+  if (above && now.commit === above.commit) return h("td.origin");
+  if (!now.commit) return h("td.origin.first.muted", {}, "not in a snapshot yet");
+  const href = now.call ? link(now.workspace, "timeline", { call: now.call }) : link(ws, "compare", { new: `@${now.commit}` });
+  const text = `${now.workspace === ws ? "" : `${now.workspace} `}${now.tool}${now.call ? ` #${now.call}` : ""}`;
+  return h("td.origin.first", {}, h("div.bar", {}, h("a.clip.grow", { href }, text), when(now.time)));
+}
+
+function content(ws, { entry, lines, origins, download, is_image }, offset) {
+  if (!download) return empty(`This is a ${entry.kind}`, entry.link && `It points to ${entry.link}`);
+  return [
+    is_image && h("div.images", {}, h("img", { src: download, alt: entry.file.text })),
+    !is_image && !lines?.length && (lines ? empty("This file is empty") : empty("Not shown", "It is binary, or over 16 MiB. Download it to look inside.")),
+    lines && h("table.lines", {}, h("colgroup", {}, origins && h("col.blame"), h("col.narrow"), h("col.wide")),
+      lines.map((line, index) => h("tr", {}, origins && origin(ws, origins[index], origins[index - 1]),
+        h("td.gutter", {}, offset + index + 1), h("td.code", {}, tokens(line))))),
+  ];
+}
+
+export async function files({ ws, parameters: { rev, path, offset, blame }, workspaces }) {
+  const shown = (found) => [
+    h("div.card", {},
+      h("div.bar.heading", {}, crumbs(ws, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
+        found.lines && h("a.button", { href: changed({ blame: blame ? null : 1 }), "data-key": "b" }, blame ? "Hide blame" : "Blame"),
+        path && h("a.button", { href: link(ws, "history", { path }) }, "History"),
+        found.download && h("a.button", { href: found.download, download: true }, "Download")),
+      found.entries ? folder(found) : content(ws, found, Number(offset ?? 0))),
+    pager(found, offset, turn),
+  ];
+  return h("div.page", {},
+    h("div.bar", {}, revision(rev, workspaces), rev?.includes("@") && actionButton(path ? "Restore this path" : "Restore", { ws, action: "restore", rev, path }, "r")),
+    await get("files", { ws, rev, path, offset, blame }).then(shown, failure));
+}
+
+export async function keys({ ws, parameters: { rev, offset }, workspaces }) {
+  const shown = (found) => (found.total ? [h("div.card.part", {}, fields(found.keys)), pager(found, offset, turn)]
+    : empty("No keys", "State that is set with ", h("code", {}, "avfs kv set"), " is versioned with the files."));
+  return h("div.page", {}, h("div.bar", {}, revision(rev, workspaces)), await get("keys", { ws, rev, offset }).then(shown, failure));
+}

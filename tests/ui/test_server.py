@@ -1,0 +1,77 @@
+"""Who the page's server answers, and the command that starts it."""
+
+import json
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
+
+
+def ask(url, target, form=None, **headers):
+    """As the page would, but for `headers`. A header that is None is left out."""
+    parts = urlsplit(url)
+    usual = {"Authorization": f"Bearer {parts.query.removeprefix('token=')}", "Origin": f"http://{parts.netloc}"}
+    with closing(HTTPConnection(parts.netloc, timeout=60)) as connection:
+        sent = {name: value for name, value in (usual | headers).items() if value is not None}
+        connection.request("POST" if form else "GET", target, form and urlencode(form), sent)
+        response = connection.getresponse()
+        response.body = response.read()
+    return response
+
+
+def test_only_the_page_itself_with_its_token_may_act(server, ws):
+    ws.write("a", "1")
+    form = {"ws": "ws", "action": "snapshot", "head": ws.head}
+    refusals = [
+        ({"Authorization": None}, 401),
+        ({"Authorization": "Bearer é"}, 401),
+        ({"Host": f"other.example:{server.server_port}"}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "null"}, 403),
+    ]
+    for headers, status in refusals:
+        assert ask(server.url, "/api/workspaces", **headers).status == status
+        assert ask(server.url, "/api/act", form, **headers).status == status
+    assert ask(server.url, "/api/act", form, Origin=None).status == 403
+    assert ask(server.url, f"/api/act?{urlencode(form)}").status == 404
+    assert ask(server.url, "/api/act", form | {"head": ""}).status == 400
+    assert ws.head == form["head"]
+    assert ask(server.url, "/api/act", form).status == 200
+    assert ws.head != form["head"]
+
+
+def test_the_address_given_to_a_browser_works_once(server):
+    form = {"ticket": server.single_use_url().partition("=")[2]}
+    assert [ask(server.url, "/api/session", form, Authorization=None).status for _ in range(2)] == [200, 401]
+
+
+def test_a_raw_file_is_inert_and_its_link_opens_no_other(server, ws):
+    ws.write("a.html", "<script>alert(1)</script>")
+    ws.write("b.html", "private")
+    link = json.loads(ask(server.url, "/api/files?ws=ws&path=a.html").body)["download"]
+    raw = ask(server.url, link, Authorization=None)
+    assert raw.body == ws.read("a.html") and raw.headers["Content-Type"] == "application/octet-stream"
+    assert raw.headers["Content-Disposition"].startswith("attachment")
+    assert raw.headers["Content-Security-Policy"].startswith("sandbox;")
+    assert server.token not in link and ask(server.url, link.replace("a.html", "b.html")).status == 401
+    assert ask(server.url, "/").headers["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
+
+
+def test_a_merge_is_refused_if_its_source_has_moved_since_the_preview(server, ws):
+    fork = ws.fork("fork", mount=False)
+    form = {"ws": "ws", "action": "merge", "rev": "fork"}
+    seen = json.loads(ask(server.url, f"/api/preview?{urlencode(form)}").body)["seen"]
+    fork.write("unseen", "1")
+    fork.snapshot()
+    assert ask(server.url, "/api/act", form | seen).status == 409
+    assert ws.ls() == []
+
+
+def test_bad_parameters_are_named(server, ws):
+    for target, words in {
+        "diff?ws=ws&offset=-1": "offset must be",
+        "files?ws=ws&path=../x": "outside the workspace",
+        "timeline?ws=ws&status=x": "not a call's status",
+        "call?ws=ws&call=9": "no call 9",
+        "preview?ws=ws&action=x": "no such action",
+    }.items():
+        assert words in json.loads(ask(server.url, f"/api/{target}").body)["message"]
