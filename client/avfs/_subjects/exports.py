@@ -80,6 +80,7 @@ class ExportMethods(HistoryMethods):
                 progress,
                 key=sealing,
                 depth=newest,
+                allow_secrets=allow_secrets,
             )
 
         if not isinstance(to, str | bytes | os.PathLike):

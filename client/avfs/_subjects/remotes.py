@@ -81,6 +81,7 @@ class RemoteMethods(WorkspaceHandle):
         *,
         auto: bool | None = None,
         depth: int | None = None,
+        allow_secrets: bool = False,
         key: str | bytes | None = None,
         options: Mapping[str, str] | None = None,
         remote_name: str | None = None,
@@ -90,13 +91,14 @@ class RemoteMethods(WorkspaceHandle):
     ) -> Pushed:
         """Snapshots, and sends what the remote lacks. Raises `Conflict` if another host owns the workspace.
 
-        All that is given is remembered. `auto` pushes after each snapshot. `depth` sends the files of only the
+        All but `allow_secrets` is remembered. `auto` pushes after each snapshot. `depth` sends the files of only the
         newest commits, and 0 of all. `key` encrypts a new remote. `options` are the back end's, such as `endpoint`.
         """
         request = pb.PushRequest(
             workspace=self.name,
             remote=access(url, key, options, remote_name),
             auto=auto,
+            allow_secrets=allow_secrets,
             depth=None if depth is None else _wire.count("the depth", depth),
             guard=_wire.guard(request_id, if_head),
         )

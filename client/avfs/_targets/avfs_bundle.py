@@ -8,7 +8,9 @@ from avfs_proto.v1 import bundles_pb2 as pb
 
 
 def write(export: Export, file: IO[bytes]) -> None:
-    request = pb.ExportBundleRequest(revision=export.revision, key=export.key, depth=export.depth)
+    request = pb.ExportBundleRequest(
+        revision=export.revision, key=export.key, depth=export.depth, allow_secrets=export.allow_secrets
+    )
     size = 0
     for piece in export.connection.stream("Bundles/ExportBundle", request, pb.ExportBundleResponse):
         file.write(piece.data)

@@ -40,6 +40,7 @@ class Export:
     progress: OnProgress | None
     key: bytes = b""
     depth: int = 0
+    allow_secrets: bool = False
     notices: list[str] = field(default_factory=list)
 
     @property

@@ -8,7 +8,7 @@ from avfs_daemon.api.exports import log_export
 from avfs_daemon.api.rules import rule
 from avfs_daemon.api.service import Caller, Service, conditions
 from avfs_daemon.api.workspaces import describe, placement, settings
-from avfs_daemon.remotes import vetting
+from avfs_daemon.remotes.vetting import Vetting
 from avfs_proto.v1 import bundles_pb2 as api
 from avfs_proto.v1.workspaces_pb2 import ImportResponse
 from avfs_store import room
@@ -25,7 +25,7 @@ class Bundles(Service):
     @rule(reads="revision")
     def export_bundle(self, request: api.ExportBundleRequest, caller: Caller) -> Iterator[api.ExportBundleResponse]:
         workspace, head = revision = self.core.resolve(request.revision)
-        vet = vetting.vet_for(self.core.reader, workspace)
+        vet = Vetting(self.core.reader, allow_secrets=request.allow_secrets).file
         with self.core.writer() as writer:
             for number, data in enumerate(bundles.write(writer, workspace, head, request.key, request.depth, vet)):
                 if not number:

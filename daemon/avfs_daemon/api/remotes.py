@@ -35,7 +35,9 @@ class Remotes(Service):
     def push(self, request: api.PushRequest, caller: Caller) -> Iterator[api.TransferResponse]:
         workspace, meter = self.core.workspace(request.workspace), Meter()
         settings = Settings(
-            request.auto if request.HasField("auto") else None, request.depth if request.HasField("depth") else None
+            request.auto if request.HasField("auto") else None,
+            request.depth if request.HasField("depth") else None,
+            request.allow_secrets,
         )
         push = Push(self.core.remotes, workspace, meter, partial(_check_wanted, caller))
         guard = conditions(request.guard, request)

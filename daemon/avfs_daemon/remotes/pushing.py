@@ -11,11 +11,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from avfs_daemon.remotes import vetting
 from avfs_daemon.remotes.bucket import Bucket, Place, RemotePointer, in_parallel
 from avfs_daemon.remotes.catalog import Catalog, Index
 from avfs_daemon.remotes.hub import Given, Hub
 from avfs_daemon.remotes.storage import Meter
+from avfs_daemon.remotes.vetting import Vetting
 from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_store import commits, events, requests, workspaces
 from avfs_store.errors import Conflict, Error, quoted
@@ -38,6 +38,7 @@ class Settings(NamedTuple):
 
     auto: bool | None = None
     depth: int | None = None
+    allow_secrets: bool = False  # for this push alone
 
 
 class _Draft:
@@ -119,8 +120,9 @@ class Push:
         if not newest or number != link.number or depth != link.depth or self._differs(link, pointer, marks):
             catalog = hub.catalog(bucket)
             base = newest.manifest.head if newest and depth == link.depth else NOTHING
-            rows = cargo.load(hub.db, workspace, since, marks)
-            packs, places, pruned = self._send(bucket, catalog, pointer, depth, base, rows)
+            vetting = Vetting(hub.reader, allow_secrets=settings.allow_secrets, sent=catalog.places)
+            rows = vetting.rows(cargo.load(hub.db, workspace, since, marks))
+            packs, places, pruned = self._send(bucket, catalog, pointer, depth, base, rows, vetting)
             number += 1
             mine = RemotePointer(
                 link.name,
@@ -198,14 +200,15 @@ class Push:
         depth: int,
         base: ObjectId,
         rows: Iterator[bytes],
+        vetting: Vetting,
     ) -> tuple[list[str], list[Place], list[ObjectId]]:
         reader = self._hub.reader
-        vet = vetting.vet_for(reader, self._workspace)
         if refreshed := not base:
             catalog.refresh(bucket)
         while True:
             elsewhere = Elsewhere(catalog.places, base, complete=not outgoing.has_bytes(reader, list(catalog.purged)))
-            with outgoing.planned(reader, pointer, depth, elsewhere, vet) as plan:
+            with outgoing.planned(reader, pointer, depth, elsewhere, vetting.file) as plan:
+                vetting.messages(plan)
                 if refreshed or len(plan.chunks) <= _FEW_CHUNKS:
                     return (*self._upload(bucket, catalog, plan, rows), plan.pruned)
             catalog.refresh(bucket)

@@ -1,20 +1,33 @@
-"""The one place where files can be refused before they leave in a push or a bundle."""
+"""The one place where what is about to leave in a push or a bundle can be refused: for holding a secret."""
 
-from collections.abc import Callable
+from collections.abc import Container, Iterator
 
+from avfs_daemon import leaks
+from avfs_store import codec
+from avfs_store.ids import Kind
 from avfs_store.objects import Reader
-from avfs_store.packs.outgoing import OutgoingFile, Vet
-from avfs_store.workspaces import Workspace
-
-VETTERS: list[Callable[[Reader, Workspace], Vet]] = []
-"""Each is called once for a push or a bundle, and what it gives is shown every outgoing file."""
+from avfs_store.packs.outgoing import OutgoingFile, Plan
 
 
-def vet_for(reader: Reader, workspace: Workspace) -> Vet:
-    vets = [vetter(reader, workspace) for vetter in VETTERS]
+class Vetting:
+    def __init__(self, reader: Reader, *, allow_secrets: bool, sent: Container[bytes] = ()) -> None:
+        """`sent` are the objects that the other side has."""
+        self._border = None if allow_secrets else leaks.Border(reader)
+        self._sent = sent
+        self._seen: set[bytes] = set()
 
-    def vet(file: OutgoingFile) -> None:
-        for each in vets:
-            each(file)
+    def file(self, file: OutgoingFile) -> None:
+        content = file.entry.content
+        if self._border and not (content and (content in self._seen or content in self._sent)):
+            self._border.file(file.commit, file.path, file.entry, is_key=file.is_key)
+            self._seen.add(content)
 
-    return vet
+    def messages(self, plan: Plan) -> None:
+        if self._border:
+            self._border.messages(object_id for kind, object_id in plan.history if kind == Kind.COMMIT)
+
+    def rows(self, payloads: Iterator[bytes]) -> Iterator[bytes]:
+        for payload in payloads:
+            if self._border:
+                self._border.data(codec.decompress(payload), "a call, an event or a journal")
+            yield payload
