@@ -57,6 +57,7 @@ _ROWS = (
     ("purge", "space", "take a leaked secret out of all history"),
     ("backup", "space", "copy the whole store to a file, or go back to one"),
     ("mcp", "tools", "offer a workspace's tools to an MCP client"),
+    ("agent", "agent", "let a model work on a task, or resume one"),
     ("skills add", "skills", "add skills to the library, from a folder or a git URL"),
     ("skills list", "skills", "list the library's skills, or a workspace's"),
     ("skills log", "skills", "list a skill's versions, newest first"),

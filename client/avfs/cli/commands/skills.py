@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from avfs.cli import options
 from avfs.cli.command import Arguments, arg, command, flag, one_of
+from avfs.cli.commands.agent import BASE_URL
 from avfs.cli.escaping import escaped
 from avfs.cli.invocation import Invocation
 from avfs.cli.output import Output, local_time
@@ -134,13 +135,20 @@ def run_skills_publish(cli: Invocation, args: Arguments) -> None:
     arg("--workspace", metavar="WS", help="choose among this workspace's skills, and not the library's"),
     arg("-n", dest="limit", metavar="N", type=options.count, default=5, help="only the best N; by default 5"),
     one_of(flag("--embed", "always ask the embedding model"), flag("--no-embed", "go by keywords alone")),
+    arg("--model", metavar="PROVIDER:NAME", help="let this model break a tie, as in 'avfs agent'"),
+    BASE_URL,
     example="avfs skills match 'fill in this tax form'",
 )
 def run_skills_match(cli: Invocation, args: Arguments) -> None:
     """By keywords; and where they leave doubt and the 'embeddings' extra is installed, by meaning."""
     among = _library(cli) if args.workspace is None else _skills(cli, args.workspace)
     embed = True if args.embed else False if args.no_embed else None
-    found = among.match(" ".join(args.text), limit=args.limit, embed=embed)
+    judge = None
+    if args.model is not None:
+        from avfs.agent import tie_breaker
+
+        judge = tie_breaker(args.model, base_url=args.base_url)
+    found = among.match(" ".join(args.text), limit=args.limit, embed=embed, tie_breaker=judge)
     rows = [(it.name, f"{it.score:.2f}", it.by, it.description) for it in found]
     cli.out.listing(found, ("NAME", "SCORE", "BY", "DESCRIPTION"), rows)
 

@@ -1,0 +1,199 @@
+"""The loop. A response is stored before any of its tool calls starts, and each result before the next call."""
+
+import hashlib
+import json
+import os
+import time
+from asyncio import CancelledError
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import ValidationError
+from pydantic_ai import Tool, ToolCallPart
+
+from avfs import Call, CallStatus, Error, InvalidArgument, NotFound, Unavailable, Workspace
+from avfs._errors import quoted
+from avfs._transport import cancellation
+from avfs.agent._conversation import Conversation, latest
+from avfs.agent._equipment import Equipment
+from avfs.agent._models import ModelChoice
+from avfs.agent._transcript import Transcript
+from avfs.tools._output import both_ends, valid
+
+_RECENT_CALLS = 100
+_NOTICING_A_DEATH_SECONDS = 5.0
+_MOST_OUTPUT = 150_000  # So that a result fits a key's 1 MiB, at up to 6 bytes of JSON for each character.
+_GAP = "\n\nPart of this conversation was lost. The files may hold work that you do not remember, so look first."
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Something that a run is doing."""
+
+    conversation: str
+    kind: Literal["start", "text", "tool", "cut-off"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    conversation: str
+    status: Literal["done", "step-limit", "token-limit"]
+    answer: str
+    steps: int
+    """Of this run, as are the tokens."""
+    input_tokens: int
+    output_tokens: int
+
+
+class Agent:
+    """`model` is `PROVIDER:NAME`. Keys come from each provider's usual environment variables."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        model: str,
+        *,
+        base_url: str | None = None,
+        max_tokens: int | None = None,
+        read_only: bool = False,
+        network: bool = True,
+        max_output: int = 30_000,
+        max_results: int = 200_000,
+        publish: bool = False,
+        embed: bool | None = None,
+    ) -> None:
+        if max_output > _MOST_OUTPUT:
+            raise InvalidArgument(f"the runner's limit on output can be at most {_MOST_OUTPUT} characters")
+        self._workspace = workspace
+        self._choice = ModelChoice(model, base_url, max_tokens)
+        self._max_results = max_results
+        self._embed = embed
+        self._equip = lambda conversation: Equipment(
+            workspace, conversation, read_only=read_only, network=network, max_output=max_output, publish=publish
+        )
+
+    def run(
+        self,
+        task: str | None = None,
+        *,
+        resume: bool = False,
+        conversation: str | None = None,
+        max_steps: int = 50,
+        on_step: Callable[[Step], object] | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+    ) -> Outcome:
+        """Works until the model answers, or has been asked `max_steps` times.
+
+        It goes on with `conversation` if that exists, or with `resume` the latest one; a task is then a follow-up.
+        A retry with the same `request_id` resumes.
+        """
+        if max_steps < 1:
+            raise InvalidArgument("the limit on steps must be at least 1")
+        stored = self._conversation(task, resume, conversation, request_id)
+        transcript, equipment = Transcript(stored, self._max_results), self._equip(stored.name)
+        tools = {function.__name__: Tool[None](function, strict=False) for function in equipment.functions()}
+        steps = input_tokens = output_tokens = 0
+
+        def tell(kind: Literal["start", "text", "tool", "cut-off"], text: str) -> None:
+            if on_step:
+                on_step(Step(stored.name, kind, text))
+
+        with self._choice.opened() as model:
+            retry = request_id is not None and any(entry.request_id == request_id for entry in stored.entries)
+            commit = self._workspace.snapshot(if_head=None if retry else if_head)
+            tell("start", "resuming" if stored.entries else "starting")
+            if transcript.unanswered:
+                tell("cut-off", f"{transcript.unanswered[0].tool_name} was cut off, and is not run again")
+                transcript.add_result(both_ends(self._cut_off(stored), equipment._max_output))
+            while transcript.unanswered:
+                transcript.add_result("Not run, because the runner stopped before it. Call it again if you need it.")
+            if task is not None and not retry:
+                transcript.add_task(valid(task), request_id, commit)
+            equipment._start = stored.entries[0].commit
+            if not transcript.answer:
+                last_task = next(entry.content for entry in reversed(stored.entries) if entry.kind == "task")
+                instructions = equipment.instructions(last_task, self._embed, model.break_tie) + _GAP * stored.has_gap
+            while not transcript.answer and steps < max_steps:
+                equipment.between_calls()
+                response = model.ask(transcript.messages(instructions), [tool.tool_def for tool in tools.values()])
+                transcript.add_response(response)
+                steps += 1
+                input_tokens += response.usage.input_tokens
+                output_tokens += response.usage.output_tokens
+                if response.text and transcript.unanswered:
+                    tell("text", response.text)
+                while transcript.unanswered:
+                    call = transcript.unanswered[0]
+                    tell("tool", f"{call.tool_name} {call.args_as_json_str()}")
+                    _stop_if_cancelled()
+                    equipment._external_id = _external_id(stored)
+                    transcript.add_result(both_ends(_used(tools, call), equipment._max_output))
+        self._workspace.snapshot(f"Conversation {stored.name}")
+        answer = transcript.answer
+        status: Literal["done", "step-limit", "token-limit"] = (
+            "step-limit" if answer is None else "token-limit" if answer.finish_reason == "length" else "done"
+        )
+        return Outcome(stored.name, status, (answer and answer.text) or "", steps, input_tokens, output_tokens)
+
+    def _conversation(self, task: str | None, resume: bool, name: str | None, request_id: str | None) -> Conversation:
+        if (task is not None and not task.strip()) or (task is None and not resume and name is None):
+            raise InvalidArgument("there is no task", "give one, or go on with the last one by --resume")
+        if name is None and resume:
+            name = latest(self._workspace)
+        elif name is None:
+            name = hashlib.sha256(os.fsencode(request_id) if request_id else os.urandom(16)).hexdigest()[:12]
+        stored = Conversation(self._workspace, name)
+        if not stored.entries and (resume or task is None):
+            raise NotFound(f"no conversation {quoted(name)} in {self._workspace.name}", "--resume takes the latest")
+        return stored
+
+    def _cut_off(self, stored: Conversation) -> str:
+        """What the model is told of a call with no stored result. It may have had effects, so it is never repeated."""
+        deadline = time.monotonic() + _NOTICING_A_DEATH_SECONDS
+        while (call := self._logged(stored)) and call.status == CallStatus.PENDING:
+            if time.monotonic() > deadline:
+                raise stored.taken()
+            time.sleep(0.05)
+        known = "It may have run fully, in part, or not at all."
+        if call and call.status == CallStatus.INTERRUPTED:
+            known = f"It was interrupted as call {call.id}, and may have done part of its work."
+        elif call:
+            recorded = json.dumps(call.output or call.error, ensure_ascii=False)
+            known = f"It ended as call {call.id} ({call.status}), though a restore may have taken that back: {recorded}"
+        return f"The runner stopped during this call, and has not run it again. {known}\nLook before you repeat it."
+
+    def _logged(self, stored: Conversation) -> Call | None:
+        calls = self._workspace.timeline(limit=_RECENT_CALLS)
+        return next((call for call in calls if call.external_id == _external_id(stored)), None)
+
+
+def _external_id(stored: Conversation) -> str:
+    """Of the tool call that comes after the last entry."""
+    return f"{stored.name}/{stored.entries[-1].id}"
+
+
+def _stop_if_cancelled() -> None:
+    """By `avfs.aio`, whose task has gone while this thread runs on."""
+    if (scope := cancellation.CURRENT.get()) and scope._cancelled:
+        raise CancelledError
+
+
+def _used(tools: dict[str, Tool[None]], call: ToolCallPart) -> str:
+    if (tool := tools.get(call.tool_name)) is None:
+        return f"Error: there is no tool {quoted(call.tool_name)}. There are: {', '.join(tools)}."
+    try:
+        arguments = tool.function_schema.validator.validate_json(
+            call.args if isinstance(call.args, str) and call.args else json.dumps(call.args or {})
+        )
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, it['loc'])) or 'arguments'}: {it['msg']}" for it in error.errors())
+        return f"Error: {'; '.join(problems)}"
+    try:
+        return str(tool.function_schema.function(**arguments))
+    except Unavailable:  # Whether it happened is unknown, which is what a resumed run knows how to say.
+        raise
+    except (Error, OSError, UnicodeError) as error:
+        return f"Error: {error}"
