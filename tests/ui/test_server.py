@@ -1,9 +1,13 @@
 """Who the page's server answers, and the command that starts it."""
 
 import json
+import signal
+import subprocess
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
+
+from tests.daemons import AVFS
 
 
 def ask(url, target, form=None, **headers):
@@ -75,3 +79,17 @@ def test_bad_parameters_are_named(server, ws):
         "preview?ws=ws&action=x": "no such action",
     }.items():
         assert words in json.loads(ask(server.url, f"/api/{target}").body)["message"]
+
+
+def test_the_command_serves_until_it_is_interrupted(shared, ws):
+    command = [AVFS, "ui", "ws", "--json", "--no-open"]
+    with subprocess.Popen(command, env=shared.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            url = json.loads(process.stdout.readline())["url"]
+            assert url.startswith("http://127.0.0.1:") and url.endswith("#/ws/timeline")
+            assert json.loads(ask(url, "/api/workspaces").body)["workspaces"][0]["name"] == "ws"
+            assert "choose another --port" in shared.run("ui", "--port", str(urlsplit(url).port), status=1).stderr
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()

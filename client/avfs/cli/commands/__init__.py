@@ -50,6 +50,7 @@ _ROWS = (
     ("events", "audit", "list or follow what programs and the API did"),
     ("query", "audit", "run read-only SQL over calls, events, commits and changes"),
     ("trace", "audit", "send tool calls to an OpenTelemetry collector"),
+    ("ui", "ui", "watch, review and undo agents' work in a browser"),
     ("hook install", "hooks", "make an agent CLI log its tool calls"),
     ("hook uninstall", "hooks", "take those hooks out again"),
     ("hook event", "hooks", "log one event of an agent; its hooks run this"),
