@@ -14,8 +14,8 @@ from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, ModelRequestParameters
 
 from avfs import Error, FailedPrecondition, InvalidArgument
-from avfs._agent_files.extras import needing
 from avfs._errors import quoted
+from avfs._extras import needing
 from avfs._transport import cancellation
 from avfs.skills import Match, TieBreaker
 
