@@ -159,3 +159,9 @@ def test_a_retry_neither_proposes_twice_nor_rejects_a_later_proposal(memory):
     later = memory.compact()
     memory.reject(request_id="reject")
     assert memory.proposals() == [later]
+
+
+def test_a_repeated_fact_keeps_its_first_key(memory):
+    memory.add("Deploy on Tuesdays.", key="deploy-day"), memory.add("deploy on tuesdays")
+    memory.accept(memory.compact().name)
+    assert [fact.key for fact in memory.list()] == ["deploy-day"]

@@ -40,7 +40,8 @@ def repeats(facts: Sequence[Fact]) -> list[Rewrite]:
     groups: dict[str, list[Fact]] = {}
     for fact in sorted(facts, key=lambda fact: fact.updated):
         groups.setdefault(re.sub(r"[.!]+$", "", " ".join(fact.text.casefold().split())), []).append(fact)
-    return [Rewrite(it[-1].key, it[-1].text, [fact.key for fact in it]) for it in groups.values() if len(it) > 1]
+    # The oldest key is the one that others may know.
+    return [Rewrite(it[0].key, it[-1].text, [fact.key for fact in it]) for it in groups.values() if len(it) > 1]
 
 
 def propose(workspace: Workspace, rewriter: Rewriter, request_id: str | None, if_head: str | None) -> Proposal | None:
