@@ -25,6 +25,11 @@ class NotFetched(FailedPrecondition):
     """From a reader that was told not to fetch."""
 
 
+def sources(store: Path) -> Path:
+    """The file that lists the remotes which lazy pulls are still owed by."""
+    return store / "remotes" / "lazy"
+
+
 @contextmanager
 def address(store: Path) -> Iterator[str]:
     """A path to the socket that is short enough wherever the store is."""
@@ -61,6 +66,8 @@ def _ask(store: Path, object_id: ObjectId) -> bytes:
         except TimeoutError:
             return FAILED + b"the remote does not answer"
         except OSError:
+            if not sources(store).exists():
+                return FAILED + b"this store does not know its remote, until 'avfs pull WS URL'"
             if time.monotonic() > deadline:
                 return FAILED + b"the daemon is not running"
             time.sleep(0.05)

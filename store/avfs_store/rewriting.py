@@ -70,6 +70,8 @@ def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool], *, 
             kept.mkdir(mode=0o700)
             os.link(store / _DATA, kept / _DATA)
             _sync(kept, kept.parent)
+        # It is another host from now on. As the old one it would take later pushes for its own, and skip calls.
+        (store / "remotes" / "host").unlink(missing_ok=True)
         _install(scratch, store)
     return kept
 

@@ -142,3 +142,32 @@ def test_a_host_that_took_over_and_pushed_elsewhere_can_still_push_to_the_first_
     back = client.pull("back", folder.url, remote_name="ws", mount=False)
     assert (back.head, back.timeline()) == (mine.head, mine.timeline())
     assert [event.detail for event in back.events() if event.kind == "call-begin"] == ["first", "second"]
+
+
+def test_a_backup_from_during_a_lazy_pull_says_how_to_get_the_rest(pushed, daemon, s3, proxy, tmp_path):
+    with fill_held_back(proxy):
+        lazy = daemon.client.pull("ws", s3.url, options=s3.options, lazy=True, mount=False)
+        daemon.client.backup(tmp_path / "backup")
+    daemon.client.pull("ws")
+    wait_until(lambda: not lazy.remote().fetching)
+    daemon.client.restore_backup(tmp_path / "backup", force=True)
+    with pytest.raises(avfs.FailedPrecondition, match="avfs pull WS URL"):
+        lazy.read("d/f")
+    daemon.client.pull("ws", s3.url, options=s3.options)
+    assert lazy.read("d/f") == pushed
+
+
+def test_a_restored_backup_cannot_push_over_calls_that_came_after_it(daemon, folder, tmp_path):
+    ws = daemon.client.create("ws", mount=False)
+    ws.push(folder.url)
+    daemon.client.backup(tmp_path / "backup")
+    with ws.call("before the restore"):
+        pass
+    ws.push()
+    daemon.client.restore_backup(tmp_path / "backup", force=True)
+    with ws.call("after the restore"):
+        ws.write("a", "1")
+    with pytest.raises(avfs.Conflict, match="kept as the fork"):
+        ws.push()
+    daemon.client.pull("ws", take_over=True).push()
+    assert [call.tool for call in ws.timeline()] == ["before the restore"]

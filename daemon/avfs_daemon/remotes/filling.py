@@ -34,7 +34,7 @@ class Filling:
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._list = hub.keyring.folder / "lazy"
+        self._list = fetching.sources(hub.db.path)
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._sources: dict[str, Bucket | None] = {}
