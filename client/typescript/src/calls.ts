@@ -42,14 +42,17 @@ export async function logged<Output>(
   calls: RawClient<typeof Calls>,
   request: ReturnType<typeof beginRequest>,
   body: (call: OpenCall) => Output | Promise<Output>,
+  note: (notices: string[]) => void,
 ): Promise<Output> {
   const { workspace } = request;
   const begun = await calls.beginCall({ ...request, holder: thisProcess() });
+  note(begun.notices);
   const call: OpenCall = { id: Number(begun.call!.id) };
   const end = async (output: unknown) => {
     const send = () => calls.endCall(endRequest(workspace, call.id, output, call.error));
     try {
-      await send().catch((error) => (error instanceof Unavailable ? send() : Promise.reject(error)));
+      const ended = await send().catch((error) => (error instanceof Unavailable ? send() : Promise.reject(error)));
+      note([...begun.notices, ...ended.notices]);
     } catch (error) {
       // A conflict means that its deadline passed, or that the first of two tries got through.
       if (!(error instanceof Conflict)) throw error;

@@ -67,8 +67,8 @@ export class Workspace {
   constructor(
     transport: Transport,
     readonly name: string,
-    /** What `fork` warned of. */
-    readonly notices: readonly string[] = [],
+    /** What the fork, or the latest snapshot or call, warned of, such as a secret in a file. */
+    public notices: readonly string[] = [],
   ) {
     this.#transport = transport;
     this.kv = new KeyValues(transport.service(Keys), name);
@@ -108,7 +108,7 @@ export class Workspace {
   /** Adds the live state to history, and gives the commit's id. */
   async snapshot(message = "", options: Guard & { name?: string } = {}): Promise<string> {
     const request = { workspace: this.name, message, name: options.name, guard: wire.guard(options) };
-    return (await this.#transport.service(History).snapshot(request)).commit;
+    return this.#noted(await this.#transport.service(History).snapshot(request)).commit;
   }
 
   /** Gives the commit that holds the state before. */
@@ -173,17 +173,20 @@ export class Workspace {
     body: (call: OpenCall) => Output | Promise<Output>,
     options: CallOptions = {},
   ): Promise<Output> {
-    return logged(this.#transport.service(Calls), beginRequest(this.name, tool, input, options), body);
+    return logged(this.#transport.service(Calls), beginRequest(this.name, tool, input, options), body, (notices) => {
+      this.notices = notices;
+    });
   }
 
   /** Opens a call that outlives this process, until `endCall` or its deadline. */
   async beginCall(tool: string, input?: unknown, options: CallOptions = {}): Promise<Call> {
-    return callFrom((await this.#transport.service(Calls).beginCall(beginRequest(this.name, tool, input, options))).call!);
+    const request = beginRequest(this.name, tool, input, options);
+    return callFrom(this.#noted(await this.#transport.service(Calls).beginCall(request)).call!);
   }
 
   async endCall(id: number, output?: unknown, options: Guard & { error?: string } = {}): Promise<Call> {
     const request = { ...endRequest(this.name, id, output, options.error), guard: wire.guard(options) };
-    return callFrom((await this.#transport.service(Calls).endCall(request)).call!);
+    return callFrom(this.#noted(await this.#transport.service(Calls).endCall(request)).call!);
   }
 
   /** Oldest first. `limit` keeps the newest. */
@@ -215,6 +218,11 @@ export class Workspace {
     const number = call === undefined ? undefined : wire.count("a call's number", call, 1);
     const request = { workspace: this.name, call: number, force: options.force, ...reported(options) };
     return mergedFrom(this.#transport.service(Merges).undo(request));
+  }
+
+  #noted<Answer extends { notices: string[] }>(answer: Answer): Answer {
+    this.notices = answer.notices;
+    return answer;
   }
 
   async #info() {
