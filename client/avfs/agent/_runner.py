@@ -70,7 +70,7 @@ class Agent:
         self._choice = ModelChoice(model, base_url, max_tokens)
         self._max_results = max_results
         self._embed = embed
-        self._equip = lambda conversation: Equipment(
+        self._equip: Callable[[str], Equipment] = lambda conversation: Equipment(
             workspace, conversation, read_only=read_only, network=network, max_output=max_output, publish=publish
         )
 
