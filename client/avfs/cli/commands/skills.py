@@ -111,10 +111,10 @@ def run_skills_detach(cli: Invocation, args: Arguments) -> None:
         cli.out.notice(f"{args.name} was edited, so its files stay")
 
 
-@command(options.ONLY_WORKSPACE, example="avfs skills sync agent-1")
+@command(options.ONLY_WORKSPACE, changes=True, example="avfs skills sync agent-1")
 def run_skills_sync(cli: Invocation, args: Arguments) -> None:
     """Updates come by themselves. This is for one that was missed, as after a restore or a restart of the host."""
-    _print_copies(cli.out, _skills(cli, args.workspace).sync())
+    _print_copies(cli.out, _skills(cli, args.workspace).sync(**cli.guard))
 
 
 @command(
