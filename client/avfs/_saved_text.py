@@ -4,8 +4,13 @@ import codecs
 import re
 
 
+def encoding_of(data: bytes) -> str:
+    """For a caller that must not guess a code page. Decoding with it drops the BOM."""
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if encoding_of(data) == "utf-16":
         text = data.decode("utf-16", errors="replace")
     else:
         try:

@@ -11,7 +11,7 @@ from avfs_daemon import logs
 from avfs_proto.home import SECRETS_KEY
 from avfs_proto.masking import Masker
 from avfs_store.database import Database, Records, Txn
-from avfs_store.errors import FailedPrecondition
+from avfs_store.errors import FailedPrecondition, missing_extra
 from avfs_store.ids import WorkspaceId
 from avfs_store.tables import Table
 
@@ -98,9 +98,7 @@ def _cipher(db: Database, *, create: bool) -> "AESGCM":
     try:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     except ImportError:
-        raise FailedPrecondition(
-            "secrets need the cryptography package", "in avfs's folder, run: pip install '.[encryption]'"
-        ) from None
+        raise missing_extra("encryption", "keeping secrets", "cryptography") from None
     path = db.path.parent / SECRETS_KEY
     try:
         if create and not path.exists():

@@ -78,3 +78,8 @@ def not_json(what: str, text: str, problem: Exception) -> InvalidArgument:
     structured = text.startswith(("{", "["))
     hint = "JSON has no comments, trailing commas or NaN" if structured else 'put plain text in double quotes: "..."'
     return InvalidArgument(f"the {what} is not JSON: {problem}", hint)
+
+
+def missing_extra(extra: str, purpose: str, package: str) -> FailedPrecondition:
+    hint = f"in avfs's folder, run: pip install '.[{extra}]'"
+    return FailedPrecondition(f"{purpose} needs the package {package}", hint)

@@ -1,6 +1,5 @@
 """`avfs.toml`, read as people save it, with errors that name the line and the key."""
 
-import codecs
 import difflib
 import os
 import re
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from avfs._errors import InvalidArgument, NotFound, quoted
+from avfs._saved_text import encoding_of
 from avfs._sources import git
 from avfs.cli.operands import seconds_in
 
@@ -81,7 +81,7 @@ def _text_of(path: str) -> str:
     if len(data) > _MOST_BYTES:
         raise InvalidArgument(f"{quoted(path)} is larger than the 64 KiB that a recipe can be")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidArgument(f"{quoted(path)}, line {line}: this is not UTF-8", "save the file as UTF-8") from None

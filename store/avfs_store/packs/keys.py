@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
-from avfs_store.errors import FailedPrecondition, InvalidArgument
+from avfs_store.errors import InvalidArgument, missing_extra
 
 SALT_BYTES = 16
 TAG_BYTES = 16
@@ -68,9 +68,7 @@ class Cipher:
             from cryptography.exceptions import InvalidTag
             from cryptography.hazmat.primitives.ciphers.aead import AESGCM
         except ImportError:
-            raise FailedPrecondition(
-                "encryption needs the cryptography package", "in your clone of avfs, run: pip install '.[encryption]'"
-            ) from None
+            raise missing_extra("encryption", "encryption", "cryptography") from None
         self._invalid = InvalidTag
         self._cipher = AESGCM(blake3(key.master + header, derive_key_context="avfs 2026-12-25 pack key").digest())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 import avfs
+from avfs._saved_text import encoding_of
 from avfs.cli import options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.escaping import escaped, escaped_path
@@ -107,4 +108,4 @@ def _distinct(columns: tuple[str, ...]) -> list[str]:
 
 
 def _decoded(data: bytes) -> str:
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    return data.decode(encoding_of(data), errors="replace")
