@@ -40,13 +40,12 @@ lock: $(BIN)/uv ## bring requirements.lock in line with pyproject.toml; ARGS=--u
 	$(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet \
 		--output-file requirements.lock $(ARGS)
 
-bench: venv ## measure avfs beside its peers; ARGS=--help lists the groups
+bench: venv-dev ## measure avfs beside its peers; ARGS=--help lists the groups
 	@scripts/install-system-packages bench
 	$(BIN)/python -m bench $(ARGS)
 
 soak: venv-dev ## run the long tests, for about 20 minutes; ARGS=--help lists the parts
 	@scripts/install-system-packages soak
-	@scripts/install-python-packages soak
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group soak
 	$(BIN)/python -m soak $(ARGS)
 
