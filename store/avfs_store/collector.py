@@ -39,7 +39,8 @@ class Collection:
     def __init__(self, db: Database, pace: Pace | None = None) -> None:
         self._db = db
         # Its own reader, so that it pushes nothing out of the cache that requests use.
-        self._reader = Reader(db)
+        # It reads each page once, so a cache would only make the daemon grow with the store.
+        self._reader = Reader(db, cache=0)
         self._reader.fetches = False
         self._pace = pace or Pace()
         self._marked = IdSet()

@@ -54,9 +54,9 @@ class Reader:
     fetches = True
     """Whether it waits for what a lazy pull has yet to bring. If not, it raises NotFetched."""
 
-    def __init__(self, db: Database, sharing: "Reader | None" = None) -> None:
+    def __init__(self, db: Database, sharing: "Reader | None" = None, *, cache: int = _RECORD_CACHE) -> None:
         self.db = db
-        self._records: Cache[Any] = sharing._records if sharing else Cache(_RECORD_CACHE)
+        self._records: Cache[Any] = sharing._records if sharing else Cache(cache)
         self._chunks: Cache[bytes] = sharing._chunks if sharing else Cache(_CHUNK_CACHE)
 
     def load(self, kind: Kind, object_id: ObjectId) -> bytes:

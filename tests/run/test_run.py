@@ -162,3 +162,9 @@ def test_a_terminal_passes_through_with_its_size_and_ctrl_c(shared, ws, flags):
     assert process.returncode == 9 and termios.tcgetattr(theirs) == modes
     os.close(ours)
     os.close(theirs)
+
+
+def test_added_variables_reach_the_command_and_not_the_sandbox_itself(ws):
+    done = ws.run(["sh", "-c", "echo $LD_DEBUG >&2"], env={"LD_DEBUG": "files"})
+    assert b"files\n" in done.stderr and b"needed by /bin/sh" in done.stderr
+    assert b"bwrap" not in done.stderr

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from avfs._errors import InvalidArgument
 from avfs._sandbox import MARK, bubblewrap, credentials, layout, toolchains
 from avfs._sandbox.layout import Bind
 from avfs_proto.home import Home
@@ -74,11 +75,24 @@ def confined(
     for path, content in credentials.settings(home).items():
         # Written into a bound folder, the copy would replace the user's own file.
         if not any(os.path.commonpath([path, target]) == target for target in (mount, *(b.target for b in extra))):
-            descriptors.append(descriptor := os.memfd_create("settings"))
-            held.callback(os.close, descriptor)
-            os.pwrite(descriptor, content, 0)
-            words += ["--file", str(descriptor), path]
-    return Launch(command, "/", environment | dict(added), words, descriptors)
+            descriptors.append(_holding(content, held))
+            words += ["--file", str(descriptors[-1]), path]
+    if added:
+        # In bubblewrap's own environment LD_PRELOAD would act outside the sandbox, and on its command line a secret
+        # would show.
+        if any("\0" in name + value or "=" in name for name, value in added.items()):
+            raise InvalidArgument("an environment variable has a NUL byte, or '=' in its name")
+        settings = "".join(f"--setenv\0{name}\0{value}\0" for name, value in added.items())
+        descriptors.append(_holding(os.fsencode(settings), held))
+        words += ["--args", str(descriptors[-1])]
+    return Launch(command, "/", environment, words, descriptors)
+
+
+def _holding(content: bytes, held: ExitStack) -> int:
+    descriptor = os.memfd_create("settings")
+    held.callback(os.close, descriptor)
+    os.pwrite(descriptor, content, 0)
+    return descriptor
 
 
 def _private_paths(rules: Confinement) -> list[str]:
