@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_for_filename
-from pygments.token import Token
+from pygments.token import Token, is_token_subtype
 
 from avfs.cli.escaping import escaped
 
@@ -44,7 +44,7 @@ class Highlighter:
         if self._left > 0 and max(map(len, texts), default=0) <= _MAX_LEXED_LINE and (lexer := _lexer_for(path)):
             deadline = time.monotonic() + self._left
             for kind, text in lexer.get_tokens("\n".join(texts) + "\n"):
-                style = next((name for family, name in _STYLES if kind in family), "")
+                style = next((name for family, name in _STYLES if is_token_subtype(kind, family)), "")
                 for index, piece in enumerate(text.split("\n")):
                     if index:
                         done.append([])
