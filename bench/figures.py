@@ -31,6 +31,10 @@ def within(work: str, ours: Timings, peer: Timings, *, at_most: float | None, al
     return Figure(work, _spread(ours), peers, f"{times:,.2f}x the time", target, times <= (at_most or times), 1 / times)
 
 
+def quicker(work: str, ours: Timings, *, under: float) -> Figure:
+    return Figure(work, _spread(ours), "", f"{ours.median:.2f} s", f"under {under:g} s", ours.median < under)
+
+
 def ratio(work: str, ours: str, peer: str, value: float, of: str, *, at_most: float) -> Figure:
     return Figure(work, ours, peer, f"{value:.2f}x {of}", f"at most {at_most:g}x", value <= at_most)
 

@@ -16,6 +16,7 @@ from bench.groups import (
     recipes,
     remote,
     scale,
+    ui,
     untar,
 )
 from bench.rig import Rig
@@ -34,5 +35,6 @@ GROUPS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "size": backup.measure_size,
     "latency": latency.measure,
     "memory": memory.measure,
+    "ui": ui.measure,
     "remote": remote.measure,
 }

@@ -1,0 +1,104 @@
+"""How long each view of `avfs ui` takes to open in Chromium, from loading its address to the painted content."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from stat import S_IFREG
+
+from msgspec.structs import replace
+
+from avfs.ui.server import Server
+from avfs_store import calls, commits, edits, events, file_writer, workspaces
+from avfs_store.calls import Call, Status
+from avfs_store.commits import Commit, State
+from avfs_store.database import Database
+from avfs_store.entries import Entry
+from avfs_store.events import Event
+from avfs_store.objects import Reader
+from avfs_store.writer import Writer
+from bench import figures, synthetic
+from bench.harness import Timings, interleave
+from bench.rig import Rig
+
+
+def measure(rig: Rig) -> Iterator[figures.Figure]:
+    from bench.browser import chromium  # The other groups run without Playwright.
+
+    count, files = rig.scaled(100_000), rig.scaled(20_000)
+    _busy(rig, "busy", count)
+    wide = synthetic.workspace(rig, "wide", files, 1)
+    wide.unmount()
+    start = wide.log()[-1].id
+    wide.fork("wide-fork", revision=start, mount=False).merge(wide)
+    busy, large = f"at {count:,} calls", f"of {files:,} files"
+    views = {
+        f"Workspaces {busy}": ("", ".overview .row"),
+        f"Timeline {busy}": ("busy/timeline", ".call .chip"),
+        f"An early call {busy}": ("busy/timeline?before=50&call=7", ".plus"),
+        f"Search with one early match {busy}": ("busy/timeline?q=step+7.", ".call"),
+        f"History {busy}": ("busy/history", ".history .row"),
+        f"Files {busy}": ("busy/files?rev=@call:7&path=count.py", ".code"),
+        f"Blame {busy}": ("busy/files?path=count.py&blame=1", ".origin"),
+        f"Diff {large}": ("wide/compare?new=@head", ".plus"),
+        f"Last page of a diff {large}": (f"wide/compare?new=@head&split=1&offset={files - 10}", ".plus"),
+        f"Forks with a diff {large}": ("wide/forks", ".forks .kind"),
+    }
+    with Server(rig.client) as server, chromium() as browser:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = browser.new_page()
+        page.goto(server.url)
+        page.wait_for_selector(".overview")
+        # Once for each launch, and behind a list that is already shown, the whole event log is read.
+        with (merges := Timings("merges")).timed():
+            page.evaluate(_PAINTED, "path.merge")
+
+        def visit(view: str, content: str, timings: Timings) -> None:
+            page.goto("about:blank")
+            with timings.timed():
+                page.goto(f"{server.origin}/#/{view}", wait_until="commit")
+                page.evaluate(_PAINTED, content)
+
+        trials = {name: partial(visit, *view) for name, view in views.items()}
+        results = interleave(trials, rig.rounds, rig.folder)
+        server.shutdown()
+    for timings in results:
+        yield figures.quicker(f"Page: {timings.name}", timings, under=1)
+    yield figures.quicker(f"Page: merge lines after launch {busy}", merges, under=1)
+
+
+# Playwright's own waiting looks ever more rarely, which would add up to half a second.
+_PAINTED = """async (content) => {
+    while (!document.querySelector(content)) {
+        if (performance.now() > 60000) throw new Error(`no ${content} in: ${document.body.innerText}`);
+        await new Promise((done) => setTimeout(done, 10));
+    }
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+}"""
+
+
+def _busy(rig: Rig, name: str, count: int) -> None:
+    """Each call rewrites one file, and has its commit and its events."""
+    rig.client.create(name, mount=False)
+    with closing(Database(rig.client.status().store)) as db:
+        with db.read() as txn:
+            record = workspaces.named(txn, name)
+            pointer = workspaces.pointer(txn, record)
+        with Writer(Reader(db), record.id) as writer:
+            blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
+            state, head, made = pointer.state, pointer.head, []
+            for number in range(1, count + 1):
+                now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"count = %d\n" % number)
+                state = State(edits.apply(writer, state.root, {b"count.py": file}, now))
+                commit = Commit(state, (head,), number, now, "", "call", record.id, name, number, "Bash")
+                before, head = head, commits.store(writer, commit)
+                texts = json.dumps({"command": f"make step {number}."}), json.dumps("a line of its output\n" * 10)
+                made.append(Call(number, "Bash", Status.SUCCESS, now, before, head, now + 10**6, *texts))
+            with writer.commit() as txn:
+                for call in made:
+                    calls.put(txn, record.id, call)
+                    for kinds in (["call-begin"], ["write", "call-end"]):
+                        events.append(txn, record, [Event(call.started, kind, call.number) for kind in kinds])
+                workspaces.set_pointer(txn, record, replace(pointer, head=head, state=state, calls=count))
