@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from avfs.cli import options
 from avfs.cli.graph import Graph
+from avfs_daemon.config import values
 from tests.daemons import AVFS, sh
 
 
@@ -72,3 +74,9 @@ def test_long_output_goes_to_a_pager_only_at_a_terminal_and_leaving_it_early_is_
     assert (done.returncode, os.read(ours, 1000)) == (0, b"end")
     os.close(ours), os.close(theirs)
     assert (tmp_path / "paged").read_text() == "diff --git a/long b/long\n"
+
+
+def test_sizes_mean_on_the_command_line_what_they_mean_in_the_config():
+    words = ["4096", "12b", "500MB", "500M", "1.5 GiB", "2kb"]
+    sizes = [4096, 12, 500_000_000, 500 << 20, 3 << 29, 2000]
+    assert [options.size(word) for word in words] == [values.convert(word, values.Size) for word in words] == sizes

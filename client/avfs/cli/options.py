@@ -20,9 +20,11 @@ def duration(word: str) -> float:
 
 
 def size(word: str) -> int:
-    """In bytes. K, M, G and T are powers of 1024, with or without `B` or `iB` after them."""
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])I?)?B?", word.strip().upper())
-    amount = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    """In bytes. As in the config, `MB` counts in 1000s, and `M` and `MiB` in 1024s."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(I?B|I)?|B)?", word.strip().upper())
+    amount = (
+        int(float(match[1]) * (1000 if match[3] == "B" else 1024) ** " KMGT".index(match[2] or " ")) if match else 0
+    )
     if not 0 < amount < 1 << 63:
         raise ArgumentTypeError(f"'{word}' is not a size such as 500M or 2G")
     return amount
