@@ -26,8 +26,15 @@ _avfs() {
     found=(${(f)"$(avfs completion zsh --line="${(j: :)words[1,CURRENT]}" 2>/dev/null)"})
     if (( $#found )); then compadd -a found; else _files; fi
 }
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }
 compdef _avfs avfs""",
-    "fish": """complete -c avfs -a '(avfs completion fish --line=(commandline -cp) 2>/dev/null)'""",
+    # The condition keeps file names out only where there is a better answer.
+    "fish": """\
+function __avfs_ask
+    set -g __avfs_found (avfs completion fish --line=(commandline -cp | string join ' ') 2>/dev/null)
+    set -q __avfs_found[1]
+end
+complete -c avfs -n __avfs_ask -f -a '$__avfs_found'""",
 }
 _NEW_NAME_FIRST = {"create", "up"}
 _NAMES_FROM_COMMITS = 2000
@@ -36,7 +43,9 @@ _NAMES_FROM_COMMITS = 2000
 @command(
     arg("shell", metavar="SHELL", choices=list(_SCRIPTS), help="bash, zsh or fish"),
     arg("--line", help=SUPPRESS),
-    example='eval "$(avfs completion bash)"   # in ~/.bashrc\navfs completion fish | source',
+    example='eval "$(avfs completion bash)"   # in ~/.bashrc\n'
+    'eval "$(avfs completion zsh)"    # in ~/.zshrc\n'
+    "avfs completion fish | source    # in ~/.config/fish/config.fish",
 )
 def run_completion(cli: Invocation, args: Arguments) -> None:
     """It completes commands, options, workspaces, and after '@' their snapshots. It never starts a daemon."""
