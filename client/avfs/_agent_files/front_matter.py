@@ -16,10 +16,15 @@ def split(text: str) -> tuple[str | None, str]:
     return (block[1], text[block.end() :]) if block else (None, text)
 
 
+def require_parser() -> None:
+    with needing("skills", "reading skills and facts"):
+        import yaml  # noqa: F401
+
+
 def fields(header: str) -> dict[str, Any]:
     """Keys are in lower case, and every scalar is a string. `ValueError` says what is wrong."""
-    with needing("skills", "reading skills and facts"):
-        import yaml
+    require_parser()
+    import yaml
 
     problem = "it is not a list of 'key: value' lines"
     for text in (header, mended(header)):

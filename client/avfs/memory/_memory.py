@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 
 from avfs import Conflict, Error, InvalidArgument, NotFound, Workspace
-from avfs._agent_files import keywords, staging
+from avfs._agent_files import front_matter, keywords, staging
 from avfs._errors import quoted
 from avfs._subjects.calls import get_call
 from avfs.memory import _compaction, _facts
@@ -34,6 +34,7 @@ class Memory:
     """The facts in a workspace's `.agents/memory/`. Its changes take `request_id` and `if_head`."""
 
     def __init__(self, workspace: Workspace) -> None:
+        front_matter.require_parser()  # Or a change would land, and then fail as it is read back.
         self._workspace = workspace
 
     def add(
