@@ -1,27 +1,28 @@
 """A set of object ids that packs them end to end, where Python's own would make an object of each."""
 
-from collections import defaultdict
-
 from avfs_store.ids import ObjectId
 
-_BUCKET_BYTES = 2
-_KEPT_BYTES = 18
+# Few enough to cost little when the set is small. Python would keep the room of many more after the set has gone.
+_BUCKETS = 4096
+_KEPT = slice(2, 18)
 
 
 class IdSet:
-    """It tells ids apart by their first 144 bits, which no one can make collide."""
+    """It tells ids apart by 140 of their bits, which no one can make collide."""
 
     def __init__(self) -> None:
-        self._buckets: defaultdict[bytes, bytearray] = defaultdict(bytearray)
+        self._buckets = [bytearray() for _ in range(_BUCKETS)]
 
     def __contains__(self, object_id: bytes) -> bool:
-        bucket = self._buckets.get(object_id[:_BUCKET_BYTES])
-        return bucket is not None and bucket.find(object_id[_BUCKET_BYTES:_KEPT_BYTES]) >= 0
+        return object_id[_KEPT] in self._bucket(object_id)
 
     def add(self, object_id: ObjectId) -> bool:
         """True if it is new."""
-        bucket, rest = self._buckets[object_id[:_BUCKET_BYTES]], object_id[_BUCKET_BYTES:_KEPT_BYTES]
-        if bucket.find(rest) >= 0:
+        bucket, rest = self._bucket(object_id), object_id[_KEPT]
+        if rest in bucket:
             return False
         bucket += rest
         return True
+
+    def _bucket(self, object_id: bytes) -> bytearray:
+        return self._buckets[int.from_bytes(object_id[:2]) % _BUCKETS]
