@@ -144,8 +144,8 @@ def test_the_commands_take_facts_through_their_life(shared, memory):
     assert "-Tea." in shared.run("memory", "compact", "ws").stdout
     shared.run("memory", "accept", "ws")
     assert "history still holds 2 versions" in shared.run("memory", "forget", "ws", "c").stdout
-    assert shared.run("memory", "revert", "ws", "k").stdout == "Tea.\n"
-    assert shared.run("memory", "list", "ws").stdout == "k  c  Tea.\n"
+    assert shared.run("memory", "revert", "ws", "k").stdout == "tea\n"
+    assert shared.run("memory", "list", "ws").stdout == "k  c  tea\n"
     assert shared.json("memory log", "ws", "-n", "1")[0]["kind"] == "added"
 
 

@@ -117,7 +117,8 @@ def test_a_source_that_holds_the_store_or_lies_in_a_mount_is_no_trouble(shared, 
     ws.write("sub/file", "x")
     from_home = shared.run("create", "home", "--from", shared.folder, "--no-mount")
     assert all(f"left out '{name}'" in from_home.stderr for name in ("store", "run", "mounts"))
-    assert [entry.path for entry in shared.client.workspace("home").ls()] == ["daemon.log"]
+    imported = {entry.path for entry in shared.client.workspace("home").ls()}
+    assert "daemon.log" in imported and imported == set(os.listdir(shared.folder)) - {"store", "run", "mounts"}
     ws.fork("inner", at=tmp_path / "a mount")
     around = shared.client.create("around", tmp_path, mount=False)
     assert (around.ls(), around.notices) == ([], ("left out 'a mount': it is the mount of inner",))

@@ -127,24 +127,23 @@ def test_a_retry_with_the_same_request_id_happens_once(api, either, shared, requ
     def guard(number):
         return common.Guard(request_id=f"{request.node.name}-{number}")
 
+    workspace_id = bytes.fromhex(either.info().id)
     create = (api.workspaces.Create, workspaces.CreateRequest(name="new", guard=guard(9)))
     db = Database(Path(shared.home.store))
+    with db.read() as txn:
+        start = events.last_number(txn)
     try:
         for call, message in [create, *changes(api, guard)]:
             with ThreadPoolExecutor(3) as pool:
                 first, *others = pool.map(call, [message] * 3)
-            logged = len(list(events.read(db)))
+            logged = len(list(events.read(db, after=start)))
             assert [*others, call(message)] == [first] * 3
-            assert len(list(events.read(db))) == logged
-        kinds = [row.event.kind for row in events.read(db) if row.workspace_id.hex() == made_id(db, "ws")]
+            assert len(list(events.read(db, after=start))) == logged
+        kinds = [row.event.kind for row in events.read(db, workspace_id)]
     finally:
         db.close()
     once = ["create-workspace", "write", "snapshot", "call-begin", "call-end", "restore", "mount", "delete-workspace"]
     assert [kind for kind in kinds if kind != "unmount"] == once
-
-
-def made_id(db, name):
-    return [row.workspace_id.hex() for row in events.read(db) if row.workspace == name][-1]
 
 
 def test_a_request_id_cannot_serve_two_requests(api, either, request):

@@ -56,8 +56,8 @@ def test_a_killed_worker_is_replaced_unasked_and_its_neighbour_never_notices(sha
     path = ws.path
     ws.write("kept", b"acknowledged")
     with open(neighbour.path / "log", "wb", buffering=0) as file:
-        os.kill(shared.worker_pid("ws"), signal.SIGKILL)
-        wait_until(lambda: "mounting it again" in shared.log() and os.path.exists(path / "kept"))
+        os.kill(killed := shared.worker_pid("ws"), signal.SIGKILL)
+        wait_until(lambda: "mounting it again" in shared.log() and shared.worker_pid("ws") != killed)
         file.write(b"undisturbed")
     assert ((path / "kept").read_bytes(), neighbour.read("log")) == (b"acknowledged", b"undisturbed")
 

@@ -23,6 +23,7 @@ from avfs_daemon.api.permissions import permitted
 from avfs_daemon.api.plain import PlainServer
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.api.services import SERVICES
+from avfs_daemon.api.turns import Turns
 from avfs_daemon.core import Core
 from avfs_store import errors
 
@@ -61,6 +62,7 @@ class Server:
         self._core = core
         self._interceptors = interceptors
         self._stopping = threading.Event()
+        self._retries = Turns()
         self._health = health.HealthServicer()
         self._handlers: dict[str, dict[str, Any]] = {}
         by_path = {f"/{health.SERVICE_NAME}/Check": _health_check(self._health)}
@@ -128,7 +130,9 @@ class Server:
 
         def answer(request: Any, context: grpc.ServicerContext) -> Any:
             try:
-                return run(request, context)
+                # A retry that overtakes the first attempt must find its result, not its half-made effects.
+                with self._retries.turn(getattr(getattr(request, "guard", None), "request_id", "")):
+                    return run(request, context)
             except Exception as error:
                 _abort(context, method, error)
 

@@ -19,6 +19,7 @@ from avfs_store.ignores import is_opaque
 # Each costs a few requests. A watcher's queue is limited too, and none needs to hear of all of node_modules.
 _MAX_NEWS = 4000
 _MAX_OLD_FILES = 256
+_MAX_DEPTH = 32  # reaching a folder costs a request for each one above it
 
 _libc = ctypes.CDLL(None)
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
@@ -37,6 +38,7 @@ class Herald:
     @contextmanager
     def announcing(self, news: list[News]) -> Iterator[None]:
         """Invalidate inside this block. Watchers hear when it ends, so that what they then read is new."""
+        news = [item for item in news if item.path.count(b"/") < _MAX_DEPTH]
         if len(news) > _MAX_NEWS:
             noisy = {path for path in {item.path for item in news} if self._is_noisy(path)}
             news = sorted(news, key=lambda item: item.path in noisy)[:_MAX_NEWS]

@@ -73,7 +73,11 @@ class Trail:
     def path(self, folder: Folder, name: bytes) -> bytes:
         prefix = self._prefixes.get(folder)
         if prefix is None:
-            prefix = self._prefixes[folder] = folder.path() + b"/" if folder.names else b""
+            prefix = b""
+            if folder.names:
+                parent, own = folder.names[0]
+                prefix = (self._prefixes[parent] + own if parent in self._prefixes else folder.path()) + b"/"
+            self._prefixes[folder] = prefix
         return prefix + name
 
     def forget_paths(self) -> None:
