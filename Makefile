@@ -5,9 +5,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PREFIX ?= /usr/local
-export PYTHON VENV
+export PYTHON VENV PREFIX DESTDIR EXTRAS
 # Packages are installed without bytecode, and the tests start hundreds of processes: let the first one write it.
-unexport PYTHONDONTWRITEBYTECODE PREFIX DESTDIR EXTRAS
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: freeze help start test lint proto lock bench soak venv venv-dev install install-program uninstall
 .NOTPARALLEL:
