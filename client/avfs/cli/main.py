@@ -1,5 +1,7 @@
 """The entry point: finds the command, runs it, and turns every failure into a message and an exit code."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -14,6 +16,9 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 def main() -> int:
+    # Collecting while modules load, and again at exit, only slows a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     _open_standard_streams()
     try:
         try:
