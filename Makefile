@@ -18,10 +18,11 @@ help: ## list these targets
 start: venv ## start the daemon, show a tour, and leave a mount and the avfs command
 	@scripts/tour
 
+# One process more than there are cores, because many tests wait for a daemon or a deadline.
 test: lint ## lint, then run the tests; ARGS go to pytest
 	@scripts/install-system-packages tests
 	@scripts/build-typescript
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal $(ARGS)
 
 lint: venv-dev ## check style, types, import rules and generated code
 	$(BIN)/ruff check

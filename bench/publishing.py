@@ -21,11 +21,16 @@ def keep(group: str, results: list[Figure]) -> None:
 
 def publish(groups: Iterable[str], machine: str) -> None:
     results: list[Figure] = []
+    missing = []
     for group in groups:
         try:
             results += msgspec.json.decode((CACHE / f"{group}.results.json").read_bytes(), type=list[Figure])
         except FileNotFoundError:
-            raise Failure(f"the group '{group}' has not been run at full size") from None
+            missing.append(f"`{group}`")
+    if not results:
+        raise Failure("no group has been run at full size")
+    if missing:
+        machine += f" Groups with no full run in this table: {', '.join(missing)}."
     page = _DOCS / "performance.md"
     page.write_text(_TABLE.sub(lambda _: f"{machine}\n\n{figures.table(results, aligned=False)}\n", page.read_text()))
     _draw([figure for figure in results if figure.speed and figure.target and _is_other_program(figure.peer)])
