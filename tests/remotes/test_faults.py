@@ -3,6 +3,7 @@
 import errno
 import random
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -51,9 +52,13 @@ def test_a_killed_push_goes_on_where_it_was(daemon, other, s3, proxy, moment):
         return status
 
     proxy.meddle = kill
-    with pytest.raises(avfs.Unreachable):
+    killed = daemon.pid()
+    # If the daemon dies before its first word of progress, the SDK tries again by itself.
+    with suppress(avfs.Unreachable):
         ws.push(s3.url, options=s3.options)
+    assert daemon.pid() != killed
     assert ws.push(s3.url, options=s3.options).size < 10_000
+    assert len(data) < sum(size for method, _, size in proxy.seen if method == "PUT") < len(data) + 20_000
     assert other.pull("ws", s3.url, options=s3.options).read("big") == data
 
 
