@@ -10,13 +10,22 @@ from time import monotonic
 from typing import Any
 
 import pyfuse3
-from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
+from pyfuse3 import (
+    EntryAttributes,
+    FileInfo,
+    FUSEError,
+    ReaddirToken,
+    RequestContext,
+    SetattrFields,
+    StatvfsData,
+    readdir_reply,
+)
 
 from avfs_daemon.mount.replies import Replies
 from avfs_daemon.mount.stage import Stage
 from avfs_daemon.workspace.allowance import Allowance
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, Filesystem, Listing, failure
+from avfs_daemon.workspace.filesystem import DOTS, RENAME_EXCHANGE, Filesystem, Listing, failure
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.trail import Actor
@@ -303,11 +312,14 @@ class Adapter(pyfuse3.Operations):
 
     @_handler
     def readdir(self, handle: int, position: int, token: ReaddirToken) -> None:
-        for following, name, node in self._listings[handle].read(position):
-            # The kernel takes a reference for each entry that fits, but none for `.` and `..`.
-            counted = following > 2
-            if not pyfuse3.readdir_reply(token, name, self._entry(node) if counted else self._stat(node), following):
-                if counted:
+        listing = self._listings[handle]
+        if position == listing.end:
+            return
+        listed, dot = self.replies.listed, self.replies.dot
+        for following, name, node in listing.read(position):
+            if not readdir_reply(token, name, listed(node) if following > DOTS else dot(node), following):
+                # The kernel takes a reference only for an entry that fits.
+                if following > DOTS:
                     self._tree.forget(node.number, 1)
                 return
 

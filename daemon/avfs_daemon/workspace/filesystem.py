@@ -10,11 +10,12 @@ from avfs_daemon.workspace.nodes import Folder, Node, node_for
 from avfs_daemon.workspace.tree import LiveTree
 from avfs_store import trees
 from avfs_store.entries import KIND_BITS, MAX_XATTR_BYTES, Entry
-from avfs_store.ids import NOTHING
 from avfs_store.paths import NAME_MAX
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
+DOTS = 2
+"""How many entries, `.` and `..`, come first in a listing."""
 _MAX_LINKS = 65_000
 
 
@@ -25,35 +26,46 @@ def failure(code: int) -> OSError:
 class Listing:
     """An open folder. Names are fixed when reading starts, so each is seen once whatever is deleted meanwhile."""
 
+    __slots__ = ("_content", "_names", "_saved", "_tree", "end", "folder")
+
     def __init__(self, tree: LiveTree, folder: Folder) -> None:
         self._tree = tree
         self.folder = folder
-        self._content = NOTHING
+        self.end = -1
+        """The position after the last entry, once reading has started."""
+
+    def _start(self) -> None:
+        folder, children = self.folder, self.folder.children
+        self._content = folder.entry.content
         self._saved: dict[bytes, Entry] = {}
-        self._names: list[bytes] | None = None
+        if len(children) == folder.size and None not in children.values():
+            self._names = sorted(children)
+        else:
+            self._saved = {entry.name: entry for entry in trees.children(self._tree.reader, folder.entry)}
+            self._names = sorted(self._saved.keys() | children.keys())
+        self.end = DOTS + len(self._names)
 
     def read(self, position: int) -> Iterator[tuple[int, bytes, Node]]:
         """Each entry from `position` on, with the position that follows it."""
-        tree, folder = self._tree, self.folder
-        if position == 0 or self._names is None:
-            self._content = folder.entry.content
-            self._saved = {entry.name: entry for entry in trees.children(tree.reader, folder.entry)}
-            self._names = [b".", b"..", *self._saved, *(name for name in folder.children if name not in self._saved)]
-        unchanged = self._content == folder.entry.content
+        folder = self.folder
+        if position == 0 or self.end < 0:
+            self._start()
+        if position == 0:
+            yield 1, b".", folder
+        if position < DOTS:
+            yield DOTS, b"..", folder.names[0][0] if folder.names else folder
+            position = DOTS
         names, children = self._names, folder.children
-        for index in range(position, len(names)):
-            name = names[index]
-            node: Node | None
-            if index < 2:
-                node = folder.names[0][0] if index and folder.names else folder
-            elif name in children:
-                node = children[name]
-            elif unchanged and name in self._saved:
-                node = tree.load(folder, self._saved[name])
-            else:
-                node = tree.child(folder, name)
-            if node is not None:
+        for index in range(position, self.end):
+            name = names[index - DOTS]
+            if node := children.get(name) or self._load(name):
                 yield index + 1, name, node
+
+    def _load(self, name: bytes) -> Node | None:
+        folder = self.folder
+        if name in self._saved and name not in folder.children and self._content == folder.entry.content:
+            return self._tree.load(folder, self._saved[name])
+        return self._tree.child(folder, name)
 
 
 class Filesystem:

@@ -56,13 +56,13 @@ class LiveTree:
         self.mark(node)
 
     def mark(self, node: Node) -> None:
-        node.dirty = True
+        node.dirty, node.shown = True, None
         waiting = [node]
         while waiting:
             for parent, name in waiting.pop().names:
                 parent.changed.add(name)
                 if not parent.dirty:
-                    parent.dirty = True
+                    parent.dirty, parent.shown = True, None
                     waiting.append(parent)
         if not self.unsaved.is_set():
             self.unsaved.set()
@@ -122,7 +122,7 @@ class LiveTree:
         if node is not None:
             node.lookups -= count
             if node.lookups <= 0:
-                node.lookups = 0
+                node.lookups, node.shown = 0, None
                 del self.known[number]
                 self.drop_if_unused(node)
 
