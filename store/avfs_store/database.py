@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _MAP_SIZE = 1 << 40
 _MAX_READERS = 4096
 _ROWS_PER_READ = 128
+_MIN_HEADROOM, _GROWTH = 128 << 10, 512 << 10
 
 T = TypeVar("T")
 
@@ -76,6 +77,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._file = path / "data.mdb"
         self.pins = Pins()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -91,6 +93,8 @@ class Database:
             ) from None
         except lmdb.Error as error:
             raise self._explain(error) from None
+        self._page_size: int = self.env.stat()["psize"]
+        self._known_size = 0
         self.handles: dict[Table, Any] = {}
         try:
             self._open_tables()
@@ -155,7 +159,20 @@ class Database:
             raise self._explain(error) from None
 
     def file_size(self) -> int:
-        return (self.path / "data.mdb").stat().st_size
+        return self._file.stat().st_size
+
+    def keep_headroom(self) -> None:
+        """Grow the file ahead of its pages, with real zeros: a commit that grows it must also sync its metadata.
+
+        Call it inside a write transaction, whose lock keeps every other process from writing at the end.
+        """
+        wanted = self.env.info()["last_pgno"] * self._page_size + _MIN_HEADROOM
+        if self._known_size < wanted:
+            # On a full disk the commit may still fit into free pages.
+            with suppress(OSError), open(self._file, "r+b", buffering=0) as file:
+                if file.seek(0, os.SEEK_END) < wanted:
+                    file.write(bytes(_GROWTH))
+                self._known_size = file.tell()
 
     def _explain(self, error: Exception) -> Error:
         # LMDB reports a short write as EIO, so only the disk can tell whether it is full.

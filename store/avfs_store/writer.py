@@ -107,6 +107,8 @@ class Writer(Reader):
         with self.db.write() as txn:
             if txn.raw.id() != seen + 1:
                 values = self._absent(txn, values)
+            if self._pending_bytes < _BLOCK_BYTES:
+                self.db.keep_headroom()
             pack(txn, values)
             self._settle_commits(txn, values)
             touches.note(txn, self._touched())

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from time import time_ns
+from time import monotonic, time_ns
 
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_store.events import Event
@@ -11,6 +11,7 @@ from avfs_store.events import Event
 # Only reached while saving fails. A read must not fail for that, nor memory run out.
 _MAX_WAITING = 500_000
 _MAX_ANCESTORS = 64
+_ACTOR_SECONDS = 0.7  # process ids are reused
 _STATUS = re.compile(rb"\nTgid:\s*(\d+).*?\nPPid:\s*(\d+)", re.DOTALL)
 
 
@@ -35,6 +36,7 @@ class Trail:
         self._lost = 0
         self._holders: dict[int, int] = {}
         self._actors: dict[int, Actor] = {}
+        self._actors_expire = 0.0
         self._prefixes: dict[Folder, bytes] = {}
 
     def set_open_calls(self, holders: dict[int, int]) -> None:
@@ -43,6 +45,8 @@ class Trail:
         self._actors = {}
 
     def actor(self, thread: int) -> Actor:
+        if (now := monotonic()) > self._actors_expire:
+            self._actors, self._actors_expire = {}, now + _ACTOR_SECONDS
         actor = self._actors.get(thread)
         if actor is None:
             pid = _pid_and_parent(thread)[0] or thread
@@ -102,8 +106,8 @@ class Trail:
         events, self._events = self._events, []
         if self._lost:
             events.append(Event(time_ns(), "gap", detail=str(self._lost)))
-        # Process ids are reused, and the paths would keep dropped folders alive.
-        self._lost, self._actors, self._prefixes = 0, {}, {}
+        # The paths would keep dropped folders alive.
+        self._lost, self._prefixes = 0, {}
         return events
 
     def put_back(self, events: list[Event]) -> None:
