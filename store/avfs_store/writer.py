@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from typing import Self
+from itertools import chain
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -16,9 +18,20 @@ from avfs_store.objects import LOCATION, Reader, marker_in
 from avfs_store.tables import Table, key_number, number_key
 
 # A write transaction holds its pages in memory, and keeps every other writer waiting.
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 8 << 20
 _BATCH_OBJECTS = 8192
 _BLOCK_BYTES = 128 << 10
+
+Objects = dict[ObjectId, tuple[Kind, bytes | memoryview]]
+
+
+class _Batch(NamedTuple):
+    objects: Objects
+    values: dict[ObjectId, bytes]  # the stored form of those that the store lacked
+    seen: int  # as of this transaction
+
+    def references(self) -> Iterator[Reference]:
+        return ((kind, object_id) for object_id, (kind, _) in self.objects.items())
 
 
 class Writer(Reader):
@@ -28,8 +41,10 @@ class Writer(Reader):
         super().__init__(reader.db, sharing=reader)
         self._holder = holder
         self._lease = Lease(holder)
-        self._pending: dict[ObjectId, tuple[Kind, bytes | memoryview]] = {}
+        self._pending: Objects = {}
         self._pending_bytes = 0
+        self._under_way: Objects = {}
+        self._written: Future[None] | None = None
         self._relied_on: set[ObjectId] = set()
         self.stateless: set[ObjectId] = set()
         """The commits that were put without their state."""
@@ -38,13 +53,15 @@ class Writer(Reader):
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._written:
+            wait([self._written])
         if self._lease:
             # The holder's next process drops the lease if this fails.
             with suppress(Error), self.db.write() as txn:
                 self._lease.drop(txn)
 
     def load(self, kind: Kind, object_id: ObjectId) -> bytes:
-        pending = self._pending.get(object_id)
+        pending = self._pending.get(object_id) or self._under_way.get(object_id)
         return super().load(kind, object_id) if pending is None else bytes(pending[1])
 
     def rely_on(self, commit_id: ObjectId) -> None:
@@ -57,7 +74,7 @@ class Writer(Reader):
             return self._broken_reliance(txn) or super()._absence(kind, object_id, marker)
 
     def _broken_reliance(self, txn: Txn) -> Error | None:
-        for commit_id in self._relied_on:
+        for commit_id in self._relied_on.copy():
             if txn.get(Table.PRUNED, commit_id) is not None:
                 return pruned_error(commit_id)
             if txn.get(Table.OBJECTS, commit_id) is None:
@@ -69,7 +86,7 @@ class Writer(Reader):
         object_id = identify(kind, data)
         if object_id not in self._pending:
             if self._pending_bytes >= _BATCH_BYTES or len(self._pending) >= _BATCH_OBJECTS:
-                self.flush()
+                self._make_room()
             self._pending[object_id] = (kind, data)
             self._pending_bytes += len(data)
         return object_id
@@ -84,41 +101,61 @@ class Writer(Reader):
 
     def flush(self) -> None:
         """Write what has been put so far. It stays until this writer commits or its block ends."""
-        with self._batch() as txn:
-            self._lease.keep(txn, [(kind, object_id) for object_id, (kind, _) in self._pending.items()])
+        self._write_leased(self._next_batch())
+        self._start_batch()
 
     @contextmanager
     def commit(self) -> Iterator[Txn]:
         """The commit point: the block must make what it wants to keep reachable from a root."""
-        with self._batch() as txn:
+        with self._writing(self._next_batch()) as txn:
             self._lease.drop(txn)
             yield txn
+        self._start_batch()
         self._lease = Lease(self._holder)
 
-    @contextmanager
-    def _batch(self) -> Iterator[Txn]:
-        # Compress before taking the write lock, and only what the store lacks.
+    def _make_room(self) -> None:
+        """As `flush`, on another thread: the next batch is cut and compressed while this one waits for the disk."""
+        batch = self._next_batch()
+        pool = ThreadPoolExecutor(1)
+        self._under_way, self._written = batch.objects, pool.submit(self._write_leased, batch)
+        pool.shutdown(wait=False)
+        self._start_batch()
+
+    def _start_batch(self) -> None:
+        self._pending, self._pending_bytes = {}, 0
+
+    def _next_batch(self) -> _Batch:
+        """Compress before taking the write lock, and only what the store lacks."""
         with self.db.read() as txn:
-            seen = txn.raw.id()
-            values = self._absent(txn, {})
+            batch = _Batch(self._pending, self._absent(txn, self._pending, {}), txn.raw.id())
+        # A failure is raised every time, so that nothing is ever stored without its children.
+        if self._written:
+            self._written.result()
+            self._under_way = {}
         # A worker has asked for room when it took the bytes, and may use the reserve to keep its word.
-        if self._holder == DAEMON and (size := sum(len(value) for value in values.values() if value[0] == Kind.CHUNK)):
+        chunks = (len(value) for value in batch.values.values() if value[0] == Kind.CHUNK)
+        if self._holder == DAEMON and (size := sum(chunks)):
             room.check(self.db, size)
+        return batch
+
+    def _write_leased(self, batch: _Batch) -> None:
+        with self._writing(batch) as txn:
+            self._lease.keep(txn, batch.references())
+
+    @contextmanager
+    def _writing(self, batch: _Batch) -> Iterator[Txn]:
         with self.db.write() as txn:
-            if txn.raw.id() != seen + 1:
-                values = self._absent(txn, values)
-            if self._pending_bytes < _BLOCK_BYTES:
+            values = batch.values if txn.raw.id() == batch.seen + 1 else self._absent(txn, batch.objects, batch.values)
+            if sum(map(len, values.values())) < _BLOCK_BYTES:
                 self.db.keep_headroom()
             pack(txn, values)
-            self._settle_commits(txn, values)
-            touches.note(txn, self._touched())
+            self._settle_commits(txn, batch.objects, values)
+            touches.note(txn, chain(batch.references(), [(Kind.COMMIT, each) for each in self._relied_on.copy()]))
             yield txn
-        self._pending = {}
-        self._pending_bytes = 0
 
-    def _settle_commits(self, txn: Txn, new: dict[ObjectId, bytes]) -> None:
+    def _settle_commits(self, txn: Txn, objects: Objects, new: dict[ObjectId, bytes]) -> None:
         """A commit that comes without its state is pruned, unless the store had it. One that comes with it is not."""
-        for object_id, (kind, _) in self._pending.items():
+        for object_id, (kind, _) in objects.items():
             if kind != Kind.COMMIT:
                 continue
             if object_id not in self.stateless:
@@ -128,20 +165,14 @@ class Writer(Reader):
         if error := self._broken_reliance(txn):
             raise error
 
-    def _touched(self) -> Iterator[Reference]:
-        yield from ((kind, object_id) for object_id, (kind, _) in self._pending.items())
-        yield from ((Kind.COMMIT, commit_id) for commit_id in self._relied_on)
-
-    def _absent(self, txn: Txn, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
-        """The stored form of each pending object that the store lacks."""
-        if not self._pending:
+    def _absent(self, txn: Txn, objects: Objects, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
+        """The stored form of each object that the store lacks."""
+        if not objects:
             return {}
-        present = dict(txn.cursor(Table.OBJECTS).getmulti(list(self._pending)))
-        absent = [object_id for object_id in self._pending if object_id not in present or marker_in(present[object_id])]
+        present = dict(txn.cursor(Table.OBJECTS).getmulti(list(objects)))
+        absent = [object_id for object_id in objects if object_id not in present or marker_in(present[object_id])]
         plain = [object_id for object_id in absent if object_id not in encoded]
-        encoded = encoded | dict(
-            zip(plain, codec.encode_all([self._pending[object_id] for object_id in plain]), strict=True)
-        )
+        encoded = encoded | dict(zip(plain, codec.encode_all([objects[object_id] for object_id in plain]), strict=True))
         return {object_id: encoded[object_id] for object_id in absent}
 
 

@@ -12,7 +12,7 @@ from avfs_store.ids import Kind, ObjectId, Reference
 from avfs_store.objects import Marker, Reader, marker_in
 from avfs_store.packs import wellformed
 from avfs_store.tables import Table
-from avfs_store.writer import Writer
+from avfs_store.writer import Objects, Writer
 
 
 class Arrived(NamedTuple):
@@ -91,9 +91,13 @@ class Receiver(Writer):
         super().flush()
         self._values = {}
 
-    def _absent(self, txn: Txn, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
+    def _make_room(self) -> None:
+        # On this thread, because `lacking` and `mark` count on every full batch being in the store.
+        self.flush()
+
+    def _absent(self, txn: Txn, objects: Objects, encoded: dict[ObjectId, bytes]) -> dict[ObjectId, bytes]:
         # What arrived compressed is not compressed again.
-        absent = super()._absent(txn, encoded or self._values)
+        absent = super()._absent(txn, objects, encoded or self._values)
         if self._revives or not absent:
             return absent
         for object_id, location in txn.cursor(Table.OBJECTS).getmulti(list(absent)):
