@@ -4,13 +4,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from avfs_daemon.placement import Placement, mount_path, mounted_at
 from avfs_daemon.supervisor import Supervisor
+from avfs_daemon.turns import Turns
 from avfs_daemon.workspace import owner
 from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_proto.home import Home
@@ -37,8 +38,7 @@ class Lifecycle:
         self._db = reader.db
         self._supervisor = supervisor
         self._home = home
-        self._claimed: set[bytes] = set()
-        self._claims = threading.Condition()
+        self._claims = Turns()
         self.expiry_changed = threading.Event()
 
     def made_earlier(self, request: Request) -> list[Workspace] | None:
@@ -276,19 +276,9 @@ class Lifecycle:
                 f"'avfs status {workspace.name}' shows it; --force deletes it all the same",
             )
 
-    @contextmanager
-    def _claiming(self, wanted: list[str], placement: Placement) -> Iterator[None]:
+    def _claiming(self, wanted: list[str], placement: Placement) -> AbstractContextManager[None]:
         """Two requests for one name or mount point take turns, so that the second sees what the first did."""
-        claims = {name.encode() for name in wanted} | ({b"/"} if placement.at else set())
-        with self._claims:
-            self._claims.wait_for(lambda: self._claimed.isdisjoint(claims))
-            self._claimed |= claims
-        try:
-            yield
-        finally:
-            with self._claims:
-                self._claimed -= claims
-                self._claims.notify_all()
+        return self._claims.turn(*wanted, "/" if placement.at else "")
 
 
 def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId:

@@ -23,8 +23,8 @@ from avfs_daemon.api.permissions import permitted
 from avfs_daemon.api.plain import PlainServer
 from avfs_daemon.api.service import Caller, Service
 from avfs_daemon.api.services import SERVICES
-from avfs_daemon.api.turns import Turns
 from avfs_daemon.core import Core
+from avfs_daemon.turns import Turns
 from avfs_store import errors
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Requests with the same id, one at a time."""
+"""Requests that want the same thing, one at a time."""
 
 import threading
 from collections.abc import Iterator
@@ -11,16 +11,18 @@ class Turns:
         self._changed = threading.Condition()
 
     @contextmanager
-    def turn(self, request_id: str) -> Iterator[None]:
-        if not request_id:
+    def turn(self, *keys: str) -> Iterator[None]:
+        """Waits until no other block holds any of the keys. An empty key is none."""
+        wanted = set(filter(None, keys))
+        if not wanted:
             yield
             return
         with self._changed:
-            self._changed.wait_for(lambda: request_id not in self._taken)
-            self._taken.add(request_id)
+            self._changed.wait_for(lambda: self._taken.isdisjoint(wanted))
+            self._taken |= wanted
         try:
             yield
         finally:
             with self._changed:
-                self._taken.remove(request_id)
+                self._taken -= wanted
                 self._changed.notify_all()
