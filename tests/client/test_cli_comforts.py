@@ -80,3 +80,10 @@ def test_sizes_mean_on_the_command_line_what_they_mean_in_the_config():
     words = ["4096", "12b", "500MB", "500M", "1.5 GiB", "2kb"]
     sizes = [4096, 12, 500_000_000, 500 << 20, 3 << 29, 2000]
     assert [options.size(word) for word in words] == [values.convert(word, values.Size) for word in words] == sizes
+
+
+def test_durations_mean_on_the_command_line_what_they_mean_in_the_config():
+    words = ["90", "1h30m", "7 days", "1H 30MIN", "250ms"]
+    seconds = [90, 5400, 604800, 5400, 0.25]
+    assert [options.duration(word) for word in words] == seconds
+    assert [values.convert(word, values.Duration) for word in words] == seconds

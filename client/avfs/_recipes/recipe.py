@@ -12,7 +12,7 @@ from typing import Any
 from avfs._errors import InvalidArgument, NotFound, quoted
 from avfs._saved_text import encoding_of
 from avfs._sources import git
-from avfs.cli.operands import seconds_in
+from avfs_proto.quantities import LONGEST_SECONDS, seconds_in
 
 _MOST_BYTES = 1 << 16
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -139,7 +139,7 @@ def _names(value: object) -> tuple[str, ...]:
 
 
 def _duration(value: object) -> float:
-    if not (seconds := seconds_in(str(value).lower().replace(" ", ""))):
+    if not (seconds := seconds_in(str(value))) or seconds > LONGEST_SECONDS:
         raise _Bad(f"cannot be {quoted(str(value))}", 'write a duration such as "90s", "12h" or "7d"')
     return seconds
 

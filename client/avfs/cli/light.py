@@ -13,7 +13,8 @@ from avfs import _json_text, _mount_table
 from avfs._hooks import events
 from avfs._transport import light
 from avfs.cli.escaping import escaped
-from avfs.cli.operands import json_operand, seconds_in
+from avfs.cli.operands import json_operand
+from avfs_proto.quantities import seconds_in
 
 _SHARED = ("--external-id", "--request-id", "--if-head")
 _OPTIONS = {"begin": ("--input", "--deadline", *_SHARED), "end": ("--output", "--error", *_SHARED)}

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentTypeError
 
 from avfs.cli.command import Argument, arg, flag, one_of
-from avfs.cli.operands import seconds_in
+from avfs_proto.quantities import LONGEST_SECONDS, bytes_in, seconds_in
 
 
 def count(word: str) -> int:
@@ -16,16 +16,13 @@ def count(word: str) -> int:
 def duration(word: str) -> float:
     if not (seconds := seconds_in(word)):
         raise ArgumentTypeError(f"'{word}' is not a duration such as 90s, 10m or 1h30m")
+    if seconds > LONGEST_SECONDS:
+        raise ArgumentTypeError(f"'{word}' is more than 100 years")
     return seconds
 
 
 def size(word: str) -> int:
-    """In bytes. As in the config, `MB` counts in 1000s, and `M` and `MiB` in 1024s."""
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(I?B|I)?|B)?", word.strip().upper())
-    amount = (
-        int(float(match[1]) * (1000 if match[3] == "B" else 1024) ** " KMGT".index(match[2] or " ")) if match else 0
-    )
-    if not 0 < amount < 1 << 63:
+    if not (amount := bytes_in(word)):
         raise ArgumentTypeError(f"'{word}' is not a size such as 500M or 2G")
     return amount
 

@@ -1,29 +1,10 @@
 """One TOML value, as people write it, read as the type of its setting."""
 
-import math
-import re
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-_NUMBER = r"([0-9]{1,20}(?:\.[0-9]+)?)\s*"
+from avfs_proto.quantities import LONGEST_SECONDS, bytes_in, seconds_in
+
 _OFF = {"off", "never", "none", "unlimited"}
-_BYTES = {"": 1, "b": 1} | {
-    letter + ending: base**power
-    for power, letter in enumerate("kmgtp", 1)
-    for ending, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
-}
-_SECONDS = {
-    name: seconds
-    for seconds, names in (
-        (0.001, "ms"),
-        (1, "s sec secs second seconds"),
-        (60, "m min mins minute minutes"),
-        (3600, "h hr hrs hour hours"),
-        (86400, "d day days"),
-        (604800, "w week weeks"),
-    )
-    for name in names.split()
-}
-_LONGEST_SECONDS = 100 * 365 * 86400  # times are kept in 63 bits of nanoseconds
 
 
 class Expected(Exception):
@@ -31,25 +12,17 @@ class Expected(Exception):
 
 
 def _size(value: object) -> int:
-    text = str(value).strip().lower()
-    if text in _OFF:
-        return 0
-    match = re.fullmatch(_NUMBER + "([a-z]*)", text)
-    if not match or match[2] not in _BYTES or (size := float(match[1]) * _BYTES[match[2]]) >= 1 << 63:
+    size = 0 if str(value).strip().lower() in _OFF else bytes_in(str(value))
+    if size is None:
         raise Expected('a size such as "500MB" or "10GiB"')
-    return math.ceil(size)
+    return size
 
 
 def _duration(value: object) -> float:
-    text = str(value).strip().lower()
-    if text in _OFF:
-        return 0
-    text += "s" * bool(re.fullmatch(_NUMBER, text))
-    parts = re.findall(_NUMBER + "([a-z]+)", text)
-    if not re.fullmatch(rf"(?:{_NUMBER}[a-z]+\s*)+", text) or any(unit not in _SECONDS for _, unit in parts):
+    seconds = 0 if str(value).strip().lower() in _OFF else seconds_in(str(value))
+    if seconds is None:
         raise Expected('a duration such as "90s", "1h30m" or "7d"')
-    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in parts)
-    if seconds > _LONGEST_SECONDS:
+    if seconds > LONGEST_SECONDS:
         raise Expected("a duration of at most 100 years")
     return seconds
 
