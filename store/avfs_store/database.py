@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -56,9 +56,10 @@ class Txn:
             found = cursor.set_range(after or prefix)
             if found and cursor.key() == after:
                 found = cursor.next()
-        while found and cursor.key().startswith(prefix):
-            yield cursor.item()
-            found = cursor.prev() if reverse else cursor.next()
+        if not found:
+            return iter(())
+        rows = cursor.iterprev() if reverse else cursor.iternext()
+        return takewhile(lambda row: row[0].startswith(prefix), rows) if prefix else rows
 
     def clear(self, table: Table, prefix: bytes) -> None:
         cursor = self.cursor(table)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import takewhile
 
 from avfs_store import events
 from avfs_store.database import Database
@@ -12,10 +11,6 @@ from avfs_store.ids import WorkspaceId
 _LATE_NS = 2 * 10**9
 
 
-def between(db: Database, workspace_id: WorkspaceId | None, after: int, last: int) -> Iterator[Logged]:
-    return takewhile(lambda logged: logged.number <= last, events.read(db, workspace_id, after))
-
-
 def start_of_newest(
     db: Database, workspace_id: WorkspaceId | None, after: int, last: int, count: int, wanted: Callable[[Logged], bool]
 ) -> int:
@@ -23,7 +18,7 @@ def start_of_newest(
     width = 256
     while count and last > after:
         start = max(after, last - width)
-        found = deque((logged.number for logged in between(db, workspace_id, start, last) if wanted(logged)), count)
+        found = deque((logged.number for logged in events.read(db, workspace_id, start, last) if wanted(logged)), count)
         if len(found) == count:
             return found[0] - 1
         last, count, width = start, count - len(found), width * 2
@@ -53,8 +48,8 @@ def _before_call(db: Database, workspace_id: WorkspaceId, call: int) -> int:
         low, high = 0, events.last_number(txn)
     while low < high:
         middle = (low + high) // 2
-        stretch = between(db, workspace_id, middle, high)
-        begin = next((logged for logged in stretch if logged.event.kind == "call-begin"), None)
+        stretch = events.read(db, workspace_id, middle, high, ["call-begin"])
+        begin = next(stretch, None)
         if begin is None or begin.event.call > call:
             high = middle
         elif begin.event.call < call:

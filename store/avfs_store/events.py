@@ -1,7 +1,8 @@
 """The append-only event log. Numbers are store-wide and have no gaps; one record holds all the events of one save."""
 
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -67,13 +68,26 @@ def log_for_store(txn: Txn, kind: str, detail: str) -> None:
     append(txn, Workspace(WorkspaceId(bytes(16)), "", 0), [Event(time.time_ns(), kind, detail=detail)])
 
 
-def read(db: Database, workspace_id: WorkspaceId | None = None, after: int = 0) -> Iterator[Logged]:
-    """The events numbered above `after`, of one workspace or of all, in order."""
-    for last, value in _records(db, workspace_id, after):
-        batch = decode(value)
-        for number, event in enumerate(batch.events, last - len(batch.events) + 1):
-            if number > after:
-                yield Logged(number, batch.workspace_id, batch.workspace, event)
+def read(
+    db: Database,
+    workspace_id: WorkspaceId | None = None,
+    after: int = 0,
+    last: int | None = None,
+    kinds: Collection[str] = (),
+) -> Iterator[Logged]:
+    """The events numbered above `after` and up to `last`, of one workspace or of all, in order."""
+    # A record that lacks these bytes need not be decoded, which is most of the cost of looking for a rare kind.
+    marked = re.compile(b"|".join(re.escape(msgspec.msgpack.encode(kind)) for kind in kinds)).search
+    for end, value in _records(db, workspace_id, after):
+        if marked(data := codec.decompress(value)):
+            batch = _BATCHES.decode(data)
+            for number, event in enumerate(batch.events, end - len(batch.events) + 1):
+                if last is not None and number > last:
+                    return
+                if number > after and (not kinds or event.kind in kinds):
+                    yield Logged(number, batch.workspace_id, batch.workspace, event)
+        if last is not None and end >= last:
+            return
 
 
 def decode(value: bytes) -> Batch:

@@ -18,11 +18,8 @@ def find(
     changed = {change.path: change.new for change in found if change.old and not change.old.is_folder}
     if not changed:
         return
-    reads = {
-        event.path: event.call
-        for *_, event in events.read(reader.db, workspace.id, _position(reader, workspace, period.start))
-        if event.kind == "read" and event.path in changed and event.time in period
-    }
+    logged = events.read(reader.db, workspace.id, _position(reader, workspace, period.start), kinds=["read"])
+    reads = {event.path: event.call for *_, event in logged if event.path in changed and event.time in period}
     for path, call in sorted(reads.items()):
         if not diff.same(reader, trees.find(reader, own, path), changed[path]):
             yield path, call

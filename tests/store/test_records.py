@@ -32,6 +32,21 @@ def test_events_are_numbered_across_workspaces_and_outlive_them(store: Store) ->
     assert [(logged.number, logged.workspace, logged.event.kind) for logged in last] == [(449, "first", "snapshot")]
 
 
+def test_events_are_found_by_kind_and_not_by_a_detail_that_looks_like_one(store: Store) -> None:
+    workspace = store.create("agent")
+    with store.db.write() as txn:
+        for kinds in (["write", "merge"], ["write"], ["undo", "merge", "merge"], ["write"]):
+            events.append(txn, workspace, [Event(0, kind, detail="merge") for kind in kinds])
+
+    def numbers(*arguments):
+        return [logged.number for logged in events.read(store.db, None, *arguments)]
+
+    assert numbers(0, None, ["merge"]) == [2, 5, 6]
+    assert numbers(2, 5, ["merge", "undo"]) == [4, 5]
+    assert numbers(1, 3) == [2, 3]
+    assert numbers(0, None, ["merg", ".*"]) == numbers(3, 3) == numbers(0, 0) == []
+
+
 def test_a_very_large_batch_of_events_reads_back_in_order(store: Store) -> None:
     workspace = store.create("agent")
     batch = [Event(number, "write", path=b"p" * 4000) for number in range(3000)]

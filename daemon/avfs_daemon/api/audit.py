@@ -51,7 +51,7 @@ class Audit(Service):
         else:
             if limit is not None:
                 position = event_search.start_of_newest(db, only, position, last, limit, wanted)
-            found = event_search.between(db, only, position, last)
+            found = events.read(db, only, position, last, kinds)
         while True:
             for batch in batches(map(_event, filter(wanted, found))):
                 yield api.EventsResponse(events=batch, position=batch[-1].number)
@@ -63,7 +63,7 @@ class Audit(Service):
                     raise Unavailable("the daemon is stopping")
                 last, exists = self._end_of_log(workspace)
             may_read.cache_clear()
-            found = event_search.between(db, only, position, last)
+            found = events.read(db, only, position, last, kinds)
 
     @rule(reads="workspace")
     def call_reads(self, request: api.CallReadsRequest, caller: Caller) -> Iterator[api.CallReadsResponse]:

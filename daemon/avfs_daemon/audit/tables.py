@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from avfs_proto.sql_values import Value
-from avfs_store import calls, commits, diff, event_search
+from avfs_store import calls, commits, diff, events
 from avfs_store.entries import Entry
 from avfs_store.errors import Pruned
 from avfs_store.ids import WorkspaceId
@@ -62,7 +62,7 @@ def _calls(view: View) -> Rows:
 
 
 def _events(view: View) -> Rows:
-    for number, workspace_id, name, event in event_search.between(view.reader.db, view.only, 0, view.last_event):
+    for number, workspace_id, name, event in events.read(view.reader.db, view.only, 0, view.last_event):
         if view.may_read(workspace_id):
             yield (
                 *(number, name, workspace_id.hex(), _time(event.time), event.kind, event.call or None),
