@@ -11,8 +11,8 @@ log = logging.getLogger(__name__)
 
 _DELAY = 0.7
 _RETRY_DELAY = 2.0
-_HURRY_BYTES = 16 << 20
-_CAP_BYTES = 64 << 20
+_HURRY_BYTES = 32 << 20
+_CAP_BYTES = 96 << 20
 
 
 class Saver:
