@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 from avfs._errors import Error, LimitExceeded, NoSpace, Unavailable
 from avfs._sandbox.detaching import Order
-from avfs._sandbox.execution import Cancelled
 from avfs._subjects.calls import OpenCall
 from avfs._subjects.runs import RunMethods
+from avfs._transport.cancellation import Cancelled
 from avfs._transport.connection import Connection
 from avfs_proto.v1 import journals_pb2 as pb
 from avfs_proto.v1 import workspaces_pb2

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from avfs._errors import FailedPrecondition, quoted
 from avfs._sources import folder
-from avfs._sources.importing import ours_below
+from avfs._sources.ours import ours_below
 from avfs._sources.reading import Reading
 from avfs._transport.connection import Connection
 from avfs._wire import PIECE_BYTES

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 
 from avfs._errors import Error, FailedPrecondition, NotFound, quoted
 from avfs._recipes.recipe import Recipe
-from avfs._sandbox.execution import Cancelled
 from avfs._subjects.runs import OnOutput, RunResult
 from avfs._subjects.workspaces import WorkspacesMethods
 from avfs._transport import cancellation
@@ -44,7 +43,7 @@ class Cache:
                     break
                 time.sleep(_POLL_SECONDS)
             else:
-                raise Cancelled
+                raise cancellation.Cancelled
             yield
 
     def find(self, fingerprint: str) -> Workspace | None:

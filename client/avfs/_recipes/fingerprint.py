@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from avfs._errors import FailedPrecondition, quoted
 from avfs._recipes.recipe import Recipe
-from avfs._sources import git
-from avfs._sources.importing import ours_below
+from avfs._sources import git_urls
+from avfs._sources.ours import ours_below
 from avfs._sources.reading import Reading
 from avfs._transport.connection import Connection
 
@@ -21,7 +21,7 @@ _SILENCE_SECONDS = 120
 def fingerprint(recipe: Recipe, connection: Connection) -> str:
     decisive = replace(recipe, max_age=None, timeout=None, env=dict(sorted(recipe.env.items())))
     digest = hashlib.sha256(ascii(decisive).encode())
-    if git.is_url(recipe.source) or (recipe.ref and os.path.isdir(recipe.source)):
+    if git_urls.is_url(recipe.source) or (recipe.ref and os.path.isdir(recipe.source)):
         facts = _refs(recipe)
     elif os.path.isdir(recipe.source):
         facts = _folder(recipe, connection)
@@ -58,6 +58,8 @@ def _folder(recipe: Recipe, connection: Connection) -> Iterator[bytes]:
 
 def _refs(recipe: Recipe) -> Iterator[bytes]:
     """Nothing for a commit id, which cannot move."""
+    from avfs._sources import git  # Slow to load, and a folder needs none of it.
+
     git.require_dulwich()
     from dulwich.client import get_transport_and_path
     from dulwich.config import StackedConfig
@@ -67,7 +69,7 @@ def _refs(recipe: Recipe) -> Iterator[bytes]:
         client, path = get_transport_and_path(recipe.source, config, quiet=True, timeout=_SILENCE_SECONDS)
         refs = client.get_refs(os.fsencode(path)).refs
     except Exception as error:  # dulwich raises a score of types, the builtin ones among them.
-        what = git.without_credentials(f"{quoted(recipe.source)} ({type(error).__name__}: {error})")
+        what = git_urls.without_credentials(f"{quoted(recipe.source)} ({type(error).__name__}: {error})")
         raise FailedPrecondition(f"cannot list the branches of {what}", "check the recipe's source") from None
     asked = os.fsencode(recipe.ref or "HEAD")
     for name, commit in sorted(refs.items()):

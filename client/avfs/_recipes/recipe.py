@@ -11,7 +11,7 @@ from typing import Any
 
 from avfs._errors import InvalidArgument, NotFound, quoted
 from avfs._saved_text import encoding_of
-from avfs._sources import git
+from avfs._sources import git_urls
 from avfs_proto.quantities import LONGEST_SECONDS, seconds_in
 
 _MOST_BYTES = 1 << 16
@@ -111,7 +111,7 @@ def _line_of(text: str, keys: list[str]) -> int:
 
 
 def _located(source: str, recipe: str) -> str:
-    if git.is_url(source):
+    if git_urls.is_url(source):
         return source
     path = os.path.realpath(os.path.join(os.path.dirname(recipe), os.path.expanduser(source)))
     if not os.path.exists(path):

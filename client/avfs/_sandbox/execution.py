@@ -25,10 +25,6 @@ _TICK_SECONDS = 0.1
 _READ_BYTES = 1 << 16
 
 
-class Cancelled(BaseException):
-    """Not an Exception, so that the call is recorded as interrupted."""
-
-
 class Outcome(NamedTuple):
     exit_code: int | None
     """None if the sandbox could not be made."""
@@ -112,7 +108,7 @@ class _Relay:
         deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         while (left := deadline - time.monotonic()) > 0:
             if cancelled.is_set():
-                raise Cancelled
+                raise cancellation.Cancelled
             poll = select.poll()
             for descriptor in (ended, *self._outputs, *([] if self._keyboard is None or self._typed else [0])):
                 poll.register(descriptor, select.POLLIN)

@@ -1,7 +1,6 @@
 """A git repository or bundle as a source: the result is a checkout, with a `.git` of its own."""
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,23 +11,12 @@ from avfs import _extras
 from avfs._errors import Error, FailedPrecondition, InvalidArgument, quoted
 from avfs._sources import confined
 from avfs._sources.compression import Broken
+from avfs._sources.git_urls import URL, without_credentials
 from avfs._sources.job import Job, SourceFile
 from avfs._sources.reading import Reading
 from avfs_proto.v1.workspaces_pb2 import ImportItem, ImportResponse
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_SCP_FORM = re.compile(r"[\w.-]+@[\w.-]+:.")
 _SCHEMES = ("http", "https", "ssh", "git+ssh", "git", "file")
-
-
-def is_url(source: str) -> bool:
-    return bool(_URL.match(source) or _SCP_FORM.match(source)) and not os.path.lexists(source)
-
-
-def without_credentials(text: str) -> str:
-    """The URL goes into history and into `.git/config`, where an agent reads it. A token can pose as a user's name."""
-    text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
-    return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)
 
 
 def send(job: Job, source: SourceFile) -> ImportResponse:
@@ -44,7 +32,7 @@ def send(job: Job, source: SourceFile) -> ImportResponse:
 def send_repository(job: Job, location: str) -> ImportResponse:
     """`location` is a URL or an absolute path."""
     origin = without_credentials(location)
-    if (url := _URL.match(location)) and url[1].lower() not in _SCHEMES:
+    if (url := URL.match(location)) and url[1].lower() not in _SCHEMES:
         raise InvalidArgument(f"{quoted(origin)} is not a git URL", "'avfs pull' takes a workspace from object storage")
     with _scratch() as scratch:
         return job.upload(confined.items(Clone(quoted(origin), location, False, origin, job.ref, scratch), job.reading))

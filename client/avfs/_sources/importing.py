@@ -7,15 +7,15 @@ from dataclasses import replace
 from importlib import import_module
 from typing import IO
 
-from avfs import _mount_table, _wire
+from avfs import _wire
 from avfs._errors import FailedPrecondition, InvalidArgument, NotFound, quoted
 from avfs._progress import OnProgress
-from avfs._sources import folder, git
+from avfs._sources import folder, git, git_urls
 from avfs._sources.compression import peeked
 from avfs._sources.job import Job, SourceFile
+from avfs._sources.ours import ours_below
 from avfs._sources.reading import Reading
 from avfs._transport.connection import Connection
-from avfs_proto.home import Home
 from avfs_proto.v1 import workspaces_pb2 as pb
 
 _READERS = {
@@ -50,8 +50,9 @@ def send(
         job = replace(job, base=real, base_skips=ours_below(real, connection))
     if isinstance(source, str | bytes | os.PathLike):
         path = os.fsdecode(source)
-        location = path if (is_url := git.is_url(path)) else os.path.abspath(path)
-        job = replace(job, message=_wire.text(f"Import {git.without_credentials(location)}" + f" at {ref}" * bool(ref)))
+        location = path if (is_url := git_urls.is_url(path)) else os.path.abspath(path)
+        shown = git_urls.without_credentials(location)
+        job = replace(job, message=_wire.text(f"Import {shown}" + f" at {ref}" * bool(ref)))
         if is_url or (ref and os.path.isdir(path)):
             _check_options(job, "git")
             return git.send_repository(job, location), reading
@@ -95,18 +96,3 @@ def _check_options(job: Job, reader: str) -> None:
         raise InvalidArgument("--ref needs a git repository or bundle as the source")
     if job.base is not None and reader != "agentfs":
         raise InvalidArgument("--base needs an AgentFS database as the source")
-
-
-def ours_below(source: str, connection: Connection) -> dict[bytes, str]:
-    """What would be copied into itself, or could hang the copy: each path from `source`, and what it is."""
-    homes = [connection.home or Home()]
-    if connection.home is None and connection.address.startswith("/"):
-        homes.append(Home(os.path.dirname(os.path.dirname(connection.address))))
-    ours = {mount.point: f"the mount of {mount.workspace}" for mount in _mount_table.avfs_mounts()}
-    for home in homes:
-        if os.path.exists(home.lock):
-            ours[home.store] = "the daemon's store"
-            ours[home.secrets_key] = "the key of the daemon's secrets"
-            ours[home.run] = "the daemon's own folder"
-            ours[home.mounts] = "the daemon's folder of mounts"
-    return {os.fsencode(inside): what for path, what in ours.items() if (inside := _mount_table.below(source, path))}

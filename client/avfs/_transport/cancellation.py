@@ -5,6 +5,10 @@ import threading
 from collections.abc import Callable
 
 
+class Cancelled(BaseException):
+    """Not an Exception, so that the call is recorded as interrupted."""
+
+
 class Cancellation:
     """Streams that are opened while this is `CURRENT` end when it is cancelled."""
 

@@ -1,0 +1,17 @@
+"""Telling a git URL from a path, and showing one safely."""
+
+import os
+import re
+
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_SCP_FORM = re.compile(r"[\w.-]+@[\w.-]+:.")
+
+
+def is_url(source: str) -> bool:
+    return bool(URL.match(source) or _SCP_FORM.match(source)) and not os.path.lexists(source)
+
+
+def without_credentials(text: str) -> str:
+    """The URL goes into history and into `.git/config`, where an agent reads it. A token can pose as a user's name."""
+    text = re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", text)

@@ -1,0 +1,22 @@
+"""The parts of a source folder that belong to avfs itself."""
+
+import os
+
+from avfs import _mount_table
+from avfs._transport.connection import Connection
+from avfs_proto.home import Home
+
+
+def ours_below(source: str, connection: Connection) -> dict[bytes, str]:
+    """What would be copied into itself, or could hang the copy: each path from `source`, and what it is."""
+    homes = [connection.home or Home()]
+    if connection.home is None and connection.address.startswith("/"):
+        homes.append(Home(os.path.dirname(os.path.dirname(connection.address))))
+    ours = {mount.point: f"the mount of {mount.workspace}" for mount in _mount_table.avfs_mounts()}
+    for home in homes:
+        if os.path.exists(home.lock):
+            ours[home.store] = "the daemon's store"
+            ours[home.secrets_key] = "the key of the daemon's secrets"
+            ours[home.run] = "the daemon's own folder"
+            ours[home.mounts] = "the daemon's folder of mounts"
+    return {os.fsencode(inside): what for path, what in ours.items() if (inside := _mount_table.below(source, path))}
