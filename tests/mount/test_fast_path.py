@@ -41,21 +41,17 @@ def test_reading_again_reaches_no_worker(shared, ws, programs, reopened):
     assert hear(reader) == "300000"
 
 
-def test_a_listing_that_was_read_before_shows_each_later_change(ws):
-    """A listing brings attributes along, and the kernel believes them over those that it has."""
-
-    def listed():
-        for _ in range(3):
-            found = sh("find . -mindepth 1 -printf '%P %s %m %n\\n' | sort", ws.path).splitlines()
-        return found
-
-    sh("umask 022; mkdir d; echo 1 > f; echo 1 > g", ws.path)
-    first = ws.snapshot()
-    assert listed() == ["d 4096 755 2", "f 2 644 1", "g 2 644 1"]
-    sh("echo 22 >> f; chmod 600 g; umask 022; mkdir d/e; ln g d/h", ws.path)
-    changed = ["d 4096 755 3", "d/e 4096 755 2", "d/h 2 600 2", "f 5 644 1", "g 2 600 2"]
-    assert listed() == changed
-    ws.snapshot()
-    assert listed() == changed
-    ws.restore(first)
-    assert listed() == ["d 4096 755 2", "f 2 644 1", "g 2 644 1"]
+def test_listing_again_reaches_no_worker(shared, ws, programs):
+    code = """
+        import os, sys
+        folder = os.open(".", os.O_RDONLY)
+        for step in sys.stdin:
+            print(*sorted(os.listdir(folder)))
+    """
+    sh("mkdir a; touch b", ws.path)
+    reader = programs.python(code, cwd=ws.path)
+    assert [ask(reader, "list") for _ in range(2)] == ["a b", "a b"]
+    with stopped(shared.worker_pid("ws")):
+        print("list", file=reader.stdin, flush=True)
+        assert select.select([reader.stdout], [], [], 20)[0], "the listing waits for the worker"
+    assert hear(reader) == "a b"

@@ -7,7 +7,8 @@ from stat import S_IFREG
 from unittest import mock
 
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import Filesystem, Listing
+from avfs_daemon.workspace.filesystem import Filesystem
+from avfs_daemon.workspace.listings import Listing
 from avfs_daemon.workspace.nodes import File, Folder, Node
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.step import ReadState

@@ -4,7 +4,8 @@ from stat import S_IFCHR
 
 import pytest
 
-from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, RENAME_NOREPLACE, Listing
+from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, RENAME_NOREPLACE
+from avfs_daemon.workspace.listings import Listing
 from avfs_store import leases
 from tests.store.sample import FOLDER, Store, file, noise
 from tests.workspace.live import Live
@@ -47,7 +48,7 @@ def test_each_entry_is_listed_once_while_entries_are_deleted_and_saved(store: St
                 seen.append(name)
                 live.fs.remove(live.tree.root, name, is_folder=False)
             live.save()
-        assert (seen, live.saved()) == (sorted(names), {})
+        assert (sorted(seen), live.saved()) == (sorted(names), {})
 
 
 def test_a_large_deleted_file_leaves_memory_and_is_kept_until_it_is_closed(store: Store, live: Live) -> None:

@@ -10,22 +10,15 @@ from time import monotonic
 from typing import Any
 
 import pyfuse3
-from pyfuse3 import (
-    EntryAttributes,
-    FileInfo,
-    FUSEError,
-    ReaddirToken,
-    RequestContext,
-    SetattrFields,
-    StatvfsData,
-    readdir_reply,
-)
+from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
 
+from avfs_daemon.mount.device import Device
 from avfs_daemon.mount.replies import Replies
 from avfs_daemon.mount.stage import Stage
 from avfs_daemon.workspace.allowance import Allowance
 from avfs_daemon.workspace.descriptors import Descriptors
-from avfs_daemon.workspace.filesystem import DOTS, RENAME_EXCHANGE, Filesystem, Listing, failure
+from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, Filesystem, failure
+from avfs_daemon.workspace.listings import DOTS, Listing
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.owner import Owner
 from avfs_daemon.workspace.trail import Actor
@@ -95,6 +88,7 @@ class Adapter(pyfuse3.Operations):
 
     def __init__(self, owner: Owner) -> None:
         super().__init__()
+        self.device = Device()
         self._owner = owner
         self._tree = owner.tree
         self.lock = owner.tree.lock
@@ -307,19 +301,18 @@ class Adapter(pyfuse3.Operations):
     @_handler
     def opendir(self, number: int, ctx: RequestContext) -> int:
         handle = next(self._listing_numbers)
-        self._listings[handle] = Listing(self._tree, self._fs.folder(number))
+        listing = self._listings[handle] = Listing(self._tree, self._fs.folder(number))
+        if listing.cacheable:
+            self.device.cache_this_listing()
         return handle
 
     @_handler
     def readdir(self, handle: int, position: int, token: ReaddirToken) -> None:
-        listing = self._listings[handle]
-        if position == listing.end:
-            return
-        listed, dot = self.replies.listed, self.replies.dot
-        for following, name, node in listing.read(position):
-            if not readdir_reply(token, name, listed(node) if following > DOTS else dot(node), following):
-                # The kernel takes a reference only for an entry that fits.
-                if following > DOTS:
+        for following, name, node in self._listings[handle].read(position):
+            # The kernel takes a reference for each entry that fits, but none for `.` and `..`.
+            counted = following > DOTS
+            if not pyfuse3.readdir_reply(token, name, self._entry(node) if counted else self._stat(node), following):
+                if counted:
                     self._tree.forget(node.number, 1)
                 return
 

@@ -4,10 +4,7 @@ Each of these calls can wait for the request loop, so none may be made from it, 
 """
 
 import os
-from contextlib import nullcontext, suppress
-
-import pyfuse3
-from pyfuse3 import InodeT
+from contextlib import nullcontext
 
 from avfs_daemon.mount.adapter import Adapter
 from avfs_daemon.mount.herald import Herald
@@ -17,10 +14,9 @@ from avfs_store.entries import ROOT_INODE
 
 
 class MountCache:
-    """ENOENT from the kernel means that it had nothing cached, and ENODEV or EINVAL that the mount is gone."""
-
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
+        self._device = adapter.device
         self.herald: Herald | None = None
 
     def write_back(self) -> None:
@@ -31,20 +27,19 @@ class MountCache:
 
     def drop_pages(self, numbers: list[int]) -> None:
         for number in numbers:
-            with suppress(OSError):
-                pyfuse3.invalidate_inode(InodeT(number))
+            self._device.invalidate_content(number)
 
     def invalidate(self, stale: Stale) -> None:
         with self.herald.announcing(stale.news) if self.herald and stale.news else nullcontext():
             self._invalidate(stale)
 
     def _invalidate(self, stale: Stale) -> None:
+        # Names first: that waits for a listing that is on its way into the kernel's cache.
         for number, name in stale.names:
-            with suppress(OSError):
-                pyfuse3.invalidate_entry(InodeT(number), name)
+            self._device.invalidate_name(number, name)
+        self.drop_pages(stale.folders)
         for number in stale.attributes:
-            with suppress(OSError):
-                pyfuse3.invalidate_inode(InodeT(number), attr_only=True)
+            self._device.invalidate_attributes(number)
 
     def probe(self, mount_path: bytes) -> None:
         """Let the kernel remember missing names, if it forgets one when told to. Some kernels do not."""

@@ -1,4 +1,4 @@
-"""The request loop. All that depends on pyfuse3's inner workings is here, and pyproject.toml pins its version.
+"""The request loop. It and `device` depend on pyfuse3's inner workings, so pyproject.toml pins its version.
 
 pyfuse3's own way to wait for a request, through a trio lock and trio's scheduler, costs more than most requests. It
 reaches trio through the module attribute `pyfuse3.trio`, so this puts a stand-in there that waits with a plain poll.
@@ -14,6 +14,7 @@ import pyfuse3
 import trio
 
 from avfs_daemon import heap
+from avfs_daemon.mount.device import Device
 
 _SPIN_SECONDS = 0.0001
 _PAUSE_SECONDS = 0.002
@@ -37,18 +38,21 @@ class _NoLock:
 
 
 class _Wait:
-    def __init__(self) -> None:
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._poll = select.poll()
-        self._descriptor = -1
         self._in_a_burst = False
 
     async def readable(self, descriptor: int) -> None:
-        if descriptor != self._descriptor:
-            self._descriptor = descriptor
+        device = self._device
+        if device.is_catching:
+            device.send_caught()
+        elif device.descriptor < 0:
+            device.attach(descriptor)
             # The kernel withdraws the request of a killed client, also between poll and read. A blocking read would
             # then hold the GIL until the next request, and stop the saver and the control thread with it.
             os.set_blocking(descriptor, False)
-            self._poll.register(descriptor, select.POLLIN)
+            self._poll.register(device.descriptor, select.POLLIN)
         between_requests.release()
         try:
             self._until_request()
@@ -71,10 +75,10 @@ class _Wait:
         self._in_a_burst = perf_counter() - began < 2 * _SPIN_SECONDS
 
 
-def serve() -> None:
+def serve(device: Device) -> None:
     """Answer requests on this thread until the filesystem is unmounted."""
     lowlevel = SimpleNamespace(
-        wait_readable=_Wait().readable,
+        wait_readable=_Wait(device).readable,
         current_task=trio.lowlevel.current_task,
         current_trio_token=trio.lowlevel.current_trio_token,
     )

@@ -1,6 +1,5 @@
 """Nodes as the kernel is told of them."""
 
-from stat import S_IFDIR
 from typing import Any
 
 from pyfuse3 import EntryAttributes
@@ -19,25 +18,18 @@ class Replies:
 
     def __init__(self, tree: LiveTree, name_seconds: float = CACHE_SECONDS) -> None:
         self._tree = tree
-        self._name_seconds = name_seconds
-        self._reply = self._blank()
-        self._dot = self._blank()
-        self._dot.st_mode = S_IFDIR
+        self._reply: Any = EntryAttributes()
+        self._reply.entry_timeout = name_seconds
+        self._reply.attr_timeout = CACHE_SECONDS
+        self._reply.st_blksize = _BLOCK_SIZE
         self.absent = EntryAttributes()
         """The answer for a name that does not exist. It is not cached until a probe has shown that to be safe."""
         self.absent.entry_timeout = 0
         self.only_for: int | None = None
         """In a mount that other users can reach, the one whom its root lets in."""
 
-    def _blank(self) -> Any:
-        reply = EntryAttributes()
-        reply.entry_timeout = self._name_seconds
-        reply.attr_timeout = CACHE_SECONDS
-        reply.st_blksize = _BLOCK_SIZE
-        return reply
-
-    def attributes(self, node: Node, reply: Any = None) -> Any:
-        reply = reply or self._reply
+    def attributes(self, node: Node) -> Any:
+        reply = self._reply
         reply.st_ino = node.number
         reply.st_mode = node.mode
         reply.st_nlink = node.links
@@ -58,17 +50,3 @@ class Replies:
         """For a reply from which the kernel takes a reference."""
         self._tree.expose(node)
         return self.attributes(node)
-
-    def listed(self, node: Node) -> Any:
-        """As `entry`. The kernel asks for a listing on every walk, so a reply that is needed again is kept."""
-        if node.shown is None:
-            if node.dirty or node.saving or not node.lookups:
-                return self.entry(node)
-            node.shown = self.attributes(node, self._blank())
-        node.lookups += 1
-        return node.shown
-
-    def dot(self, folder: Node) -> Any:
-        """For `.` and `..`, of which the kernel reads only the number and kind, and takes no reference."""
-        self._dot.st_ino = folder.number
-        return self._dot

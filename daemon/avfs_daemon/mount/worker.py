@@ -91,7 +91,7 @@ class _Worker:
 
     def _serve(self) -> None:
         try:
-            loop.serve()
+            loop.serve(self._adapter.device)
         except Exception:
             log.exception("the request loop of %s has failed", self._owner.workspace.name)
         self.end()

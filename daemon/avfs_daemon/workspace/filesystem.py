@@ -2,70 +2,21 @@
 
 import errno
 import os
-from collections.abc import Iterator
 from stat import S_IFBLK, S_IFCHR, S_IFDIR, S_ISGID
 from time import time_ns
 
 from avfs_daemon.workspace.nodes import Folder, Node, node_for
 from avfs_daemon.workspace.tree import LiveTree
-from avfs_store import trees
 from avfs_store.entries import KIND_BITS, MAX_XATTR_BYTES, Entry
 from avfs_store.paths import NAME_MAX
 
 RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
-DOTS = 2
-"""How many entries, `.` and `..`, come first in a listing."""
 _MAX_LINKS = 65_000
 
 
 def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
-
-
-class Listing:
-    """An open folder. Names are fixed when reading starts, so each is seen once whatever is deleted meanwhile."""
-
-    __slots__ = ("_content", "_names", "_saved", "_tree", "end", "folder")
-
-    def __init__(self, tree: LiveTree, folder: Folder) -> None:
-        self._tree = tree
-        self.folder = folder
-        self.end = -1
-        """The position after the last entry, once reading has started."""
-
-    def _start(self) -> None:
-        folder, children = self.folder, self.folder.children
-        self._content = folder.entry.content
-        self._saved: dict[bytes, Entry] = {}
-        if len(children) == folder.size and None not in children.values():
-            self._names = sorted(children)
-        else:
-            self._saved = {entry.name: entry for entry in trees.children(self._tree.reader, folder.entry)}
-            self._names = sorted(self._saved.keys() | children.keys())
-        self.end = DOTS + len(self._names)
-
-    def read(self, position: int) -> Iterator[tuple[int, bytes, Node]]:
-        """Each entry from `position` on, with the position that follows it."""
-        folder = self.folder
-        if position == 0 or self.end < 0:
-            self._start()
-        if position == 0:
-            yield 1, b".", folder
-        if position < DOTS:
-            yield DOTS, b"..", folder.names[0][0] if folder.names else folder
-            position = DOTS
-        names, children = self._names, folder.children
-        for index in range(position, self.end):
-            name = names[index - DOTS]
-            if node := children.get(name) or self._load(name):
-                yield index + 1, name, node
-
-    def _load(self, name: bytes) -> Node | None:
-        folder = self.folder
-        if name in self._saved and name not in folder.children and self._content == folder.entry.content:
-            return self._tree.load(folder, self._saved[name])
-        return self._tree.child(folder, name)
 
 
 class Filesystem:
@@ -174,8 +125,10 @@ class Filesystem:
         elif other is not None:
             self._unlink(new_folder, new_name, other, now)
         tree.attach(new_folder, new_name, node, now)
-        if isinstance(node, Folder) or isinstance(other, Folder):
-            tree.trail.forget_paths()
+        for each in (node, other):
+            if isinstance(each, Folder):
+                each.moved |= new_folder is not folder
+                tree.trail.forget_paths()
 
     def will_set_attributes(self, node: Node) -> None:
         """Call before setting a node's mode, owner or times."""

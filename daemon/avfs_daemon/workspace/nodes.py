@@ -17,7 +17,7 @@ class Node:
 
     __slots__ = (
         *("atime", "ctime", "dirty", "entry", "gid", "links", "lookups", "mode", "mtime", "names", "number"),
-        *("opens", "replaced", "saving", "shown", "size", "uid", "used", "xattrs"),
+        *("opens", "replaced", "saving", "size", "uid", "used", "xattrs"),
     )
 
     def __init__(self, entry: Entry, owner: User) -> None:
@@ -41,7 +41,6 @@ class Node:
         self.uid = owner.uid if entry.uid is None else entry.uid
         self.gid = owner.gid if entry.gid is None else entry.gid
         self.xattrs = entry.xattrs
-        self.shown: object = None  # the mount's reply for it, kept only while it is saved and the kernel knows it
 
     def path(self) -> bytes:
         """By its first name. Empty for the root, and for what has been deleted."""
@@ -62,12 +61,13 @@ class File(Node):
 
 
 class Folder(Node):
-    __slots__ = ("changed", "children")
+    __slots__ = ("changed", "children", "moved")
 
     def __init__(self, entry: Entry, owner: User) -> None:
         Node.__init__(self, entry, owner)
         self.children: dict[bytes, Node | None] = {}  # None hides a saved entry that has been removed
         self.changed: set[bytes] = set()
+        self.moved = False  # to another parent
 
 
 def node_for(entry: Entry, owner: User) -> Node:

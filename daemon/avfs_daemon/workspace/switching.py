@@ -31,7 +31,11 @@ class Stale:
 
     names: list[tuple[int, bytes]] = field(default_factory=list)
     attributes: list[int] = field(default_factory=list)
+    folders: list[int] = field(default_factory=list)  # their listings and attributes
     news: list[News] = field(default_factory=list)  # parents first
+
+    def add(self, node: Node) -> None:
+        (self.folders if isinstance(node, Folder) else self.attributes).append(node.number)
 
 
 class Switch:
@@ -105,7 +109,7 @@ class Switch:
             node.replaced = True
             tree.orphan(node)
             if node.opens or (node.lookups and isinstance(node, Folder)):
-                stale.attributes.append(node.number)
+                stale.add(node)
             if isinstance(node, Folder):
                 node.entry, node.size = replace(node.entry, content=NOTHING), 0
                 self._replaced += [(node, name) for name in node.children]
@@ -118,7 +122,7 @@ class Switch:
             if entry.links > 1 and not entry.is_folder:
                 tree.linked[entry.inode] = node
             if node.lookups:
-                stale.attributes.append(node.number)
+                stale.add(node)
         tree.stale_names = set(stale.names)
         return stale
 

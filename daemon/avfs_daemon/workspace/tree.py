@@ -56,13 +56,13 @@ class LiveTree:
         self.mark(node)
 
     def mark(self, node: Node) -> None:
-        node.dirty, node.shown = True, None
+        node.dirty = True
         waiting = [node]
         while waiting:
             for parent, name in waiting.pop().names:
                 parent.changed.add(name)
                 if not parent.dirty:
-                    parent.dirty, parent.shown = True, None
+                    parent.dirty = True
                     waiting.append(parent)
         if not self.unsaved.is_set():
             self.unsaved.set()
@@ -122,7 +122,7 @@ class LiveTree:
         if node is not None:
             node.lookups -= count
             if node.lookups <= 0:
-                node.lookups, node.shown = 0, None
+                node.lookups = 0
                 del self.known[number]
                 self.drop_if_unused(node)
 
