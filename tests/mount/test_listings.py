@@ -42,6 +42,18 @@ def test_a_restore_shows_although_the_folder_keeps_its_time_and_size(ws):
         assert listed(ws.path / "d") == names
 
 
+def test_a_restored_name_shows_where_nothing_else_tells_the_kernel(ws):
+    """It has never been asked for the name, and watchers are not told of anything this deep."""
+    deep = "d/" * 40
+    sh(f"mkdir -p {deep}; cd {deep}; touch back; touch -d 2020-01-01 .", ws.path)
+    commit = ws.snapshot()
+    sh("rm back; touch -d 2020-01-01 .", ws.path / deep)
+    ws.unmount()
+    assert listed(ws.mount() / deep) == []
+    ws.restore(commit)
+    assert listed(ws.path / deep) == ["back"]
+
+
 def test_a_name_that_the_api_gives_to_another_kind_is_listed_as_that(ws):
     sh("touch x; touch -d 2020-01-01 .", ws.path)
     file = ws.snapshot()
