@@ -62,7 +62,7 @@ def test_restore_tells_the_kernel_of_each_change_and_leaves_a_folder_that_stays(
     live.kernel = Kernel()
     live.perform(Restore(snapshot))
     assert sorted(told[0].names) == [(folder.number, b"deleted"), (folder.number, b"edited")]
-    assert folder.number in told[0].attributes
+    assert folder.number in told[0].folders
     assert live.node(b"d") is folder
 
 
