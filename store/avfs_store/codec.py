@@ -10,8 +10,7 @@ from avfs_store.errors import Damaged
 from avfs_store.ids import Kind, ObjectId, identify, short
 
 _PLAIN, _ZSTD = 0, 1
-# Bulk data comes in large chunks, where the quick level takes a third less time for a few percent more room.
-_LEVEL, _QUICK_LEVEL, _QUICK_FROM = 3, 1, 16 << 10
+_LEVEL = 1  # a third less time than the default, for a few percent more room
 _WORTH_A_THREAD = 4 << 20
 MAX_OBJECT_SIZE = 64 << 20
 
@@ -21,7 +20,6 @@ class _Zstd(threading.local):
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=_LEVEL)
-        self.quick_compressor = zstandard.ZstdCompressor(level=_QUICK_LEVEL)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -29,7 +27,7 @@ _zstd = _Zstd()
 
 
 def compress(data: bytes | memoryview) -> bytes:
-    return (_zstd.quick_compressor if len(data) > _QUICK_FROM else _zstd.compressor).compress(data)
+    return _zstd.compressor.compress(data)
 
 
 def decompress(frame: bytes | memoryview) -> bytes:
