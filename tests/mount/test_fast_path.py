@@ -55,3 +55,23 @@ def test_listing_again_reaches_no_worker(shared, ws, programs):
         print("list", file=reader.stdin, flush=True)
         assert select.select([reader.stdout], [], [], 20)[0], "the listing waits for the worker"
     assert hear(reader) == "a b"
+
+
+def test_a_write_leaves_the_other_pages_cached_and_a_symlink_is_read_once(shared, ws, programs):
+    code = """
+        import os, sys
+        descriptor = os.open("file", os.O_RDWR)
+        os.pread(descriptor, 300_000, 0)
+        os.pwrite(descriptor, b"changed", 0)
+        os.fstat(descriptor)
+        for step in sys.stdin:
+            print(len(os.pread(descriptor, 100_000, 200_000 * (step == "far\\n"))), os.readlink("link"))
+    """
+    ws.write("file", os.urandom(300_000))
+    (ws.path / "link").symlink_to("file")
+    reader = programs.python(code, cwd=ws.path)
+    assert ask(reader, "near") == "100000 file"
+    with stopped(shared.worker_pid("ws")):
+        print("far", file=reader.stdin, flush=True)
+        assert select.select([reader.stdout], [], [], 20)[0], "it waits for the worker"
+    assert hear(reader) == "100000 file"

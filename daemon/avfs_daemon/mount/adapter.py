@@ -12,7 +12,7 @@ from typing import Any
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, ReaddirToken, RequestContext, SetattrFields, StatvfsData
 
-from avfs_daemon.mount.device import Device
+from avfs_daemon.mount.device import CACHE_CONTENT, CACHE_LISTING, Device
 from avfs_daemon.mount.replies import Replies
 from avfs_daemon.mount.stage import Stage
 from avfs_daemon.workspace.allowance import Allowance
@@ -105,6 +105,9 @@ class Adapter(pyfuse3.Operations):
         self._trail = owner.tree.trail if owner.workspace.audit else None
         self._unwritten: dict[int, Actor] = {}  # who opened each handle whose first write is still to be logged
         self._opened: Any = FileInfo(keep_cache=True)
+
+    def init(self) -> None:
+        self.device.amend_reply(CACHE_CONTENT)
 
     def to_errno(self, error: Exception, request: str, subject: object) -> FUSEError:
         if isinstance(error, OSError) and error.errno:
@@ -303,7 +306,7 @@ class Adapter(pyfuse3.Operations):
         handle = next(self._listing_numbers)
         listing = self._listings[handle] = Listing(self._tree, self._fs.folder(number))
         if listing.cacheable:
-            self.device.cache_this_listing()
+            self.device.amend_reply(CACHE_LISTING)
         return handle
 
     @_handler

@@ -45,8 +45,8 @@ class _Wait:
 
     async def readable(self, descriptor: int) -> None:
         device = self._device
-        if device.is_catching:
-            device.send_caught()
+        if device.amendment:
+            device.send_amended(device.amendment)
         elif device.descriptor < 0:
             device.attach(descriptor)
             # The kernel withdraws the request of a killed client, also between poll and read. A blocking read would
