@@ -27,7 +27,7 @@ CACHE_LISTING = Amendment(_HEADER.size + 8, _FOPEN_KEEP_CACHE | _FOPEN_CACHE_DIR
 """For `opendir`."""
 
 CACHE_CONTENT = Amendment(_HEADER.size + 12, _CACHE_SYMLINKS, _AUTO_INVAL_DATA)
-"""For `init`. The kernel would otherwise drop all of a file's pages when its mtime moves, as it does with each write."""
+"""For `init`. The kernel would otherwise drop all of a file's pages whenever a write has moved its mtime."""
 
 
 class Device:
