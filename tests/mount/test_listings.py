@@ -65,28 +65,60 @@ def test_a_name_that_the_api_gives_to_another_kind_is_listed_as_that(ws):
     ]
 
 
-@pytest.mark.parametrize("count", [60, 250, 400])
-def test_a_slow_reader_sees_once_each_name_that_stays_while_others_list_and_change_the_folder(ws, count):
+class Reader:
+    """It must see once each name that is there from its first call to its last, and none that never was."""
+
+    def __init__(self, path):
+        self.folder, self.seen = os.open(path, os.O_RDONLY), None
+
+    def notice(self, names):
+        if self.seen is not None:
+            self.always, self.ever = self.always & names, self.ever | names
+
+    def go_on(self, size, names):
+        if self.seen is None:
+            self.seen, self.always, self.ever = [], set(names), set(names)
+        self.seen += (found := [name for name, _ in some_entries(self.folder, size)])
+        if not found:
+            assert len(self.seen) == len(set(self.seen))
+            assert self.always <= set(self.seen) - {".", ".."} <= self.ever
+            self.rewind()
+
+    def rewind(self):
+        os.lseek(self.folder, 0, os.SEEK_SET)
+        self.seen = None
+
+
+@pytest.mark.parametrize("count", [5, 60, 250])
+def test_readers_at_any_pace_see_what_posix_promises_while_the_folder_changes(ws, count):
     generator = random.Random(count)
     names = {f"file-{number}" for number in range(count)}
     for name in names:
         (ws.path / name).touch()
-    assert listed(ws.path) == sorted(names)
-    folder = os.open(ws.path, os.O_RDONLY)
-    staying, seen = set(names), []
-    while entries := some_entries(folder, 400):
-        seen += [name for name, _ in entries]
-        for name in {generator.choice(sorted(names)), entries[-1][0]} & names:
-            (ws.path / name).unlink()
-            names.remove(name)
-            staying.discard(name)
-        names.add(name := f"new-{len(seen)}")
-        ws.write(name, b"") if generator.random() < 0.3 else (ws.path / name).touch()
-        if generator.random() < 0.7:
-            assert listed(ws.path) == sorted(names)
-    os.close(folder)
-    assert len(seen) == len(set(seen)) and staying <= set(seen)
-    assert listed(ws.path) == sorted(names)
+    readers = [Reader(ws.path) for _ in range(3)]
+    for _ in range(1500):
+        dice, reader = generator.random(), generator.choice(readers)
+        if dice < 0.1:
+            name = f"file-{generator.randrange(count * 3 // 2)}"
+            if name in names and generator.random() < 0.6:
+                (ws.path / name).unlink()
+                names.remove(name)
+            else:
+                ws.write(name, b"") if dice < 0.02 else (ws.path / name).touch()
+                names.add(name)
+            for each in readers:
+                each.notice(names)
+        elif dice < 0.13:
+            reader.rewind()
+        elif dice < 0.16:
+            os.close(reader.folder)
+            readers[readers.index(reader)] = Reader(ws.path)
+        elif dice < 0.21:
+            assert sorted(os.listdir(ws.path)) == sorted(names)
+        else:
+            reader.go_on(generator.choice([100, 2048, 8192]), names)
+    for reader in readers:
+        os.close(reader.folder)
 
 
 def test_a_reader_from_before_a_change_does_not_complete_the_copy_without_the_new_names(ws):
@@ -104,6 +136,57 @@ def test_a_reader_from_before_a_change_does_not_complete_the_copy_without_the_ne
         pass
     os.close(early), os.close(late)
     assert listed(ws.path) == names
+
+
+def test_a_new_reader_does_not_go_on_in_a_copy_that_was_begun_before_a_change(ws):
+    for round in range(4):
+        folder, names = ws.path / str(round), [f"{round}-{number}" for number in range(200)]
+        folder.mkdir()
+        for name in names[:100]:
+            (folder / name).touch()
+        peeking, reading = (os.open(folder, os.O_RDONLY) for _ in range(2))
+        some_entries(peeking, 8192)
+        for name in names[100:]:
+            (folder / name).touch()
+        seen = some_entries(reading, 2048)
+        os.listdir(folder)
+        while entries := some_entries(reading, 2048):
+            seen += entries
+        os.close(peeking), os.close(reading)
+        assert sorted(name for name, _ in seen) == sorted([".", "..", *names])
+
+
+def test_a_reader_that_starts_again_in_the_copy_does_not_go_on_with_its_old_names(ws):
+    folder, names = os.open(ws.path, os.O_RDONLY), [f"{number:02}" for number in range(20)]
+    (ws.path / "gone").touch()
+    assert os.listdir(folder) == ["gone"]
+    for name in names:
+        (ws.path / name).touch()
+    listed(ws.path)
+    seen = some_entries(folder, 100)
+    (ws.path / "gone").unlink()
+    listed(ws.path)
+    seen += some_entries(folder, 4096)
+    os.close(folder)
+    assert sorted(name for name, _ in seen if name.isdigit()) == names
+
+
+@pytest.mark.parametrize("size", [200, 32768])
+@pytest.mark.parametrize("listed_before", [False, True])
+def test_a_loop_that_renames_as_it_lists_meets_each_file_once(ws, size, listed_before):
+    for round in range(8):
+        path, names = ws.path / str(round), [f"{round}-{number}" for number in range(10)]
+        path.mkdir()
+        for name in names:
+            (path / name).touch()
+        if listed_before:
+            listed(path)
+        folder = os.open(path, os.O_RDONLY)
+        while entries := some_entries(folder, size):
+            for name in dict(entries).keys() - {".", ".."}:
+                os.rename(path / name, path / f"old-{name}")
+        os.close(folder)
+        assert listed(path) == [f"old-{name}" for name in names]
 
 
 def test_each_write_through_the_api_shows_while_other_programs_list_without_pause(ws):

@@ -5,7 +5,7 @@ from stat import S_IFCHR
 import pytest
 
 from avfs_daemon.workspace.filesystem import RENAME_EXCHANGE, RENAME_NOREPLACE
-from avfs_daemon.workspace.listings import Listing
+from avfs_daemon.workspace.listings import DOTS, Listing
 from avfs_store import leases
 from tests.store.sample import FOLDER, Store, file, noise
 from tests.workspace.live import Live
@@ -41,10 +41,10 @@ def test_each_entry_is_listed_once_while_entries_are_deleted_and_saved(store: St
     names = [b"%d" % number for number in range(500)]
     with Live(store, store.create("agent", store.build(dict.fromkeys(names, b"")))) as live:
         seen: list[bytes] = []
-        listing, position = Listing(live.tree, live.tree.root), 2
+        listing, position = Listing(live.tree, live.tree.root), 0
         while rows := list(listing.read(position))[:70]:
             position = rows[-1][0]
-            for _, name, _ in rows:
+            for name in [name for _, name, _ in rows if name not in DOTS]:
                 seen.append(name)
                 live.fs.remove(live.tree.root, name, is_folder=False)
             live.save()

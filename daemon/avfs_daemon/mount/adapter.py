@@ -313,7 +313,7 @@ class Adapter(pyfuse3.Operations):
     def readdir(self, handle: int, position: int, token: ReaddirToken) -> None:
         for following, name, node in self._listings[handle].read(position):
             # The kernel takes a reference for each entry that fits, but none for `.` and `..`.
-            counted = following > DOTS
+            counted = name not in DOTS
             if not pyfuse3.readdir_reply(token, name, self._entry(node) if counted else self._stat(node), following):
                 if counted:
                     self._tree.forget(node.number, 1)

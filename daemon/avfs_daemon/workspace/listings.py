@@ -1,12 +1,14 @@
-"""Reading a folder.
+"""Reading a folder, which the kernel may copy for later readers.
 
-A position is a hash of the name before it, so it means the same to every reader, whatever has changed. It has to: a
-reader can start in the kernel's copy of a listing and go on in a newer one, or here.
+The kernel checks its copy only when a reader starts. After that it matches positions blindly, both to go on reading the
+copy and to go on building it. So a position has two parts. The low bits are a checksum of the folder's names and
+ctime, which keeps the kernel from joining listings from before and after a change. The high bits are a hash of the name
+before it, which lets a reader who started in the copy go on here, whatever has changed.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from operator import itemgetter
+from itertools import accumulate
 
 from blake3 import blake3
 
@@ -15,53 +17,65 @@ from avfs_daemon.workspace.tree import LiveTree
 from avfs_store import trees
 from avfs_store.entries import Entry
 
-DOTS = 2
-"""The position after `.` and `..`."""
+DOTS = (b".", b"..")
 
-# The kernel can end a listing early if a reader resumes in a copy that lacks its position. Programs read a folder of
-# this size at one go, and in a larger one each request brings enough entries to be worth its cost.
+_CHECKSUM_BITS = 15
+_RANK_BITS = 47
+_END = (1 << 63) - 1  # the same in every listing, so that whoever has had the last entry gets no more
+
+# Some kernels end a listing early if their copy lacks a reader's position and fills its last page exactly. Most
+# programs read a copy of this size at one go, and in a larger folder each request brings enough to be worth its cost.
 _MAX_CACHEABLE = 256
 
 
 class Listing:
-    """An open folder. Every method needs the tree's lock to be held."""
+    """An open folder. Names are fixed when reading starts, so each is seen once whatever changes meanwhile."""
 
-    __slots__ = ("_rows", "_saved", "_state", "_tree", "cacheable", "folder")
+    __slots__ = ("_checksum", "_content", "_names", "_ranks", "_saved", "_tree", "cacheable", "folder")
 
     def __init__(self, tree: LiveTree, folder: Folder) -> None:
         self._tree = tree
         self.folder = folder
         # The kernel does not correct `..` in its copy when a folder moves.
         self.cacheable = folder.size <= _MAX_CACHEABLE and not folder.moved
-        """If so, it keeps up with new names, because what it gives may be handed to later readers."""
-        self._state: tuple[bytes, int, int] | None = None
+        self._checksum = -1
 
     def read(self, position: int) -> Iterator[tuple[int, bytes, Node]]:
         """Each entry from `position` on, with the position that follows it."""
-        folder, children = self.folder, self.folder.children
-        state = (folder.entry.content, folder.ctime, folder.size)
-        if position == 0 or self._state is None or (self.cacheable and state != self._state):
+        if position == _END:
+            return
+        # Another checksum means that the reader has started again, in the kernel's copy.
+        if position == 0 or position % (1 << _CHECKSUM_BITS) != self._checksum:
             self._start()
-            self._state = state
-        if position == 0:
-            yield 1, b".", folder
-        if position < DOTS:
-            yield DOTS, b"..", folder.names[0][0] if folder.names else folder
-        rows, saved = self._rows, self._saved if self._state[0] == state[0] else {}
-        for index in range(bisect_right(rows, position, key=itemgetter(0)), len(rows)):
-            following, name = rows[index]
-            if name in saved and name not in children:
-                yield following, name, self._tree.load(folder, saved[name])
-            elif node := self._tree.child(folder, name):
-                yield following, name, node
+        folder, names, ranks = self.folder, self._names, self._ranks
+        saved = self._saved if self._content == folder.entry.content else {}
+        for index in range(bisect_right(ranks, position >> _CHECKSUM_BITS), len(names)):
+            name = names[index]
+            node: Node | None
+            if index < len(DOTS):
+                node = folder.names[0][0] if index and folder.names else folder
+            elif name in saved and name not in folder.children:
+                node = self._tree.load(folder, saved[name])
+            else:
+                node = self._tree.child(folder, name)
+            if node is not None:
+                is_last = index + 1 == len(names)
+                yield _END if is_last else (ranks[index] << _CHECKSUM_BITS | self._checksum), name, node
 
     def _start(self) -> None:
         folder, children = self.folder, self.folder.children
-        all_loaded = len(children) == folder.size and None not in children.values()
-        entries = () if all_loaded else trees.children(self._tree.reader, folder.entry)
-        self._saved: dict[bytes, Entry] = {entry.name: entry for entry in entries}
-        self._rows = sorted([(_position_after(name), name) for name in self._saved.keys() | children.keys()])
+        present = {name for name, node in children.items() if node}
+        entries = () if len(present) == folder.size else trees.children(self._tree.reader, folder.entry)
+        self._saved: dict[bytes, Entry] = {entry.name: entry for entry in entries if entry.name not in children}
+        self._content = folder.entry.content
+        rows = sorted([(_rank(name), name) for name in (*present, *self._saved)])
+        self._names: list[bytes] = [*DOTS, *(name for _, name in rows)]
+        # Rising strictly, even if two hashes are equal.
+        self._ranks: list[int] = list(
+            accumulate([1, 2, *(rank for rank, _ in rows)], lambda last, rank: max(last + 1, rank))
+        )
+        self._checksum = hash((folder.ctime, *self._ranks)) % (1 << _CHECKSUM_BITS)
 
 
-def _position_after(name: bytes) -> int:
-    return DOTS + 1 + (int.from_bytes(blake3(name).digest(8)) >> 2)
+def _rank(name: bytes) -> int:
+    return int.from_bytes(blake3(name).digest(8)) >> (64 - _RANK_BITS)
