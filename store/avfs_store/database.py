@@ -170,7 +170,7 @@ class Database:
         wanted = self.env.info()["last_pgno"] * self._page_size + _MIN_HEADROOM
         if self._known_size < wanted:
             # On a full disk the commit may still fit into free pages.
-            with suppress(OSError), open(self._file, "r+b", buffering=0) as file:
+            with suppress(OSError), open(os.open(self._file, os.O_WRONLY | os.O_APPEND), "ab", buffering=0) as file:
                 if file.seek(0, os.SEEK_END) < wanted:
                     file.write(bytes(_GROWTH))
                 self._known_size = file.tell()
