@@ -31,11 +31,14 @@ def bytes_in(text: str) -> int | None:
     match = re.fullmatch(_NUMBER + "([a-z]*)", text.strip().lower())
     if not match or match[2] not in _BYTES or (size := float(match[1]) * _BYTES[match[2]]) >= 1 << 63:
         return None
-    return math.ceil(size)
+    # With part of a byte, the unit has been forgotten.
+    return None if _BYTES[match[2]] == 1 and size % 1 else math.ceil(size)
 
 
 def seconds_in(text: str) -> float | None:
     """Of a duration such as `1h30m` or `7 days`, or of a bare number."""
+    if re.match(_NUMBER + "M(?![A-Za-z])", text.strip()):
+        return None  # It may mean months, and durations say when things are deleted.
     text = text.strip().lower()
     text += "s" * bool(re.fullmatch(_NUMBER, text))
     parts = re.findall(_NUMBER + "([a-z]+)", text)

@@ -1,6 +1,7 @@
 import os
 import pty
 import subprocess
+from argparse import ArgumentTypeError
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,17 @@ def test_durations_mean_on_the_command_line_what_they_mean_in_the_config():
     seconds = [90, 5400, 604800, 5400, 0.25]
     assert [options.duration(word) for word in words] == seconds
     assert [values.convert(word, values.Duration) for word in words] == seconds
+
+
+@pytest.mark.parametrize(
+    ("word", "option", "setting"),
+    [
+        *((word, options.duration, values.Duration) for word in ("1M", " 6 M", "1M2d", "101000d")),
+        *((word, options.size, values.Size) for word in ("0.5", "1.5b")),
+    ],
+)
+def test_a_quantity_that_could_delete_more_than_was_meant_is_refused(word, option, setting):
+    with pytest.raises(ArgumentTypeError):
+        option(word)
+    with pytest.raises(values.Expected):
+        values.convert(word, setting)
