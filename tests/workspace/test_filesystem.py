@@ -1,6 +1,7 @@
 import errno
 from collections.abc import Callable
 from stat import S_IFCHR
+from zlib import crc32
 
 import pytest
 
@@ -49,6 +50,17 @@ def test_each_entry_is_listed_once_while_entries_are_deleted_and_saved(store: St
                 live.fs.remove(live.tree.root, name, is_folder=False)
             live.save()
         assert (sorted(seen), live.saved()) == (sorted(names), {})
+
+
+def test_names_with_the_same_hash_are_each_listed(store: Store) -> None:
+    names = [b"buckeroo", b"plumless"]
+    assert crc32(names[0]) == crc32(names[1])
+    with Live(store, store.create("agent", store.build(dict.fromkeys([*names, b"a", b"b", b"c"], b"")))) as live:
+        listing, position, seen = Listing(live.tree, live.tree.root), 0, []
+        while row := next(listing.read(position), None):
+            position, name, _ = row
+            seen.append(name)
+    assert sorted(seen) == [*DOTS, b"a", b"b", names[0], b"c", names[1]]
 
 
 def test_a_large_deleted_file_leaves_memory_and_is_kept_until_it_is_closed(store: Store, live: Live) -> None:

@@ -8,9 +8,7 @@ before it, which lets a reader who started in the copy go on here, whatever has 
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
-
-from blake3 import blake3
+from zlib import crc32
 
 from avfs_daemon.workspace.nodes import Folder, Node
 from avfs_daemon.workspace.tree import LiveTree
@@ -20,7 +18,6 @@ from avfs_store.entries import Entry
 DOTS = (b".", b"..")
 
 _CHECKSUM_BITS = 15
-_RANK_BITS = 47
 _END = (1 << 63) - 1  # the same in every listing, so that whoever has had the last entry gets no more
 
 # Some kernels end a listing early if their copy lacks a reader's position and fills its last page exactly. Most
@@ -64,18 +61,15 @@ class Listing:
 
     def _start(self) -> None:
         folder, children = self.folder, self.folder.children
-        present = {name for name, node in children.items() if node}
+        present = [name for name, node in children.items() if node]
         entries = () if len(present) == folder.size else trees.children(self._tree.reader, folder.entry)
         self._saved: dict[bytes, Entry] = {entry.name: entry for entry in entries if entry.name not in children}
         self._content = folder.entry.content
-        rows = sorted([(_rank(name), name) for name in (*present, *self._saved)])
-        self._names: list[bytes] = [*DOTS, *(name for _, name in rows)]
-        # Rising strictly, even if two hashes are equal.
-        self._ranks: list[int] = list(
-            accumulate([1, 2, *(rank for rank, _ in rows)], lambda last, rank: max(last + 1, rank))
-        )
+        names = sorted([*present, *self._saved])
+        names.sort(key=crc32)
+        self._names: list[bytes] = [*DOTS, *names]
+        self._ranks: list[int] = [1, rank := 2]
+        for name_hash in map(crc32, names):
+            # Rising strictly, even if two hashes are equal.
+            self._ranks.append(rank := name_hash if name_hash > rank else rank + 1)
         self._checksum = hash((folder.ctime, *self._ranks)) % (1 << _CHECKSUM_BITS)
-
-
-def _rank(name: bytes) -> int:
-    return int.from_bytes(blake3(name).digest(8)) >> (64 - _RANK_BITS)
