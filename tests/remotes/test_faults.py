@@ -56,7 +56,8 @@ def test_a_killed_push_goes_on_where_it_was(daemon, other, s3, proxy, moment):
     # If the daemon dies before its first word of progress, the SDK tries again by itself.
     with suppress(avfs.Unreachable):
         ws.push(s3.url, options=s3.options)
-    assert daemon.pid() != killed
+    # The kill comes from the proxy's thread, and a dying process can close its socket before its lock.
+    assert wait_until(lambda: daemon.pid() != killed)
     assert ws.push(s3.url, options=s3.options).size < 10_000
     assert len(data) < sum(size for method, _, size in proxy.seen if method == "PUT") < len(data) + 20_000
     assert other.pull("ws", s3.url, options=s3.options).read("big") == data
