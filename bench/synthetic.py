@@ -2,7 +2,8 @@
 
 import random
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from stat import S_IFREG
 
@@ -21,26 +22,33 @@ from bench.rig import Rig
 EDITED = "d0/d0/file7.txt"
 
 
-def workspace(rig: Rig, name: str, files: int, history: int, per_folder: int = 100) -> avfs.Workspace:
-    """Mounted, with `files` small files that all differ, and `history` commits that each change one."""
-    made = rig.client.create(name, mount=False)
+@contextmanager
+def writing(rig: Rig, name: str) -> Iterator[tuple[Writer, workspaces.Workspace, workspaces.Pointer]]:
+    """Past the daemon, to a workspace that is not mounted."""
     with closing(Database(rig.client.status().store)) as db:
         with db.read() as txn:
             record = workspaces.named(txn, name)
             pointer = workspaces.pointer(txn, record)
         with Writer(Reader(db), record.id) as writer:
-            blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
-            builder = TreeBuilder(writer)
-            for number in range(files):
-                path = b"d%d/d%d/file%d.txt" % (*divmod(number // per_folder, 100), number)
-                builder.add(path, file_writer.with_bytes(writer, blank, b"the text of %s\n" % path))
-            state, head = State(builder.finish()), pointer.head
-            for generation in range(1, history + 1):
-                now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"%d\n" % generation)
-                state = State(edits.apply(writer, state.root, {b"count": file}, now))
-                head = commits.store(writer, Commit(state, (head,), generation, now, "", "snapshot", record.id, name))
-            with writer.commit() as txn:
-                workspaces.set_pointer(txn, record, replace(pointer, head=head, state=state))
+            yield writer, record, pointer
+
+
+def workspace(rig: Rig, name: str, files: int, history: int, per_folder: int = 100) -> avfs.Workspace:
+    """Mounted, with `files` small files that all differ, and `history` commits that each change one."""
+    made = rig.client.create(name, mount=False)
+    with writing(rig, name) as (writer, record, pointer):
+        blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
+        builder = TreeBuilder(writer)
+        for number in range(files):
+            path = b"d%d/d%d/file%d.txt" % (*divmod(number // per_folder, 100), number)
+            builder.add(path, file_writer.with_bytes(writer, blank, b"the text of %s\n" % path))
+        state, head = State(builder.finish()), pointer.head
+        for generation in range(1, history + 1):
+            now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"%d\n" % generation)
+            state = State(edits.apply(writer, state.root, {b"count": file}, now))
+            head = commits.store(writer, Commit(state, (head,), generation, now, "", "snapshot", record.id, name))
+        with writer.commit() as txn:
+            workspaces.set_pointer(txn, record, replace(pointer, head=head, state=state))
     made.mount()
     return made
 

@@ -4,7 +4,6 @@ import json
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from functools import partial
 from stat import S_IFREG
 
@@ -14,11 +13,8 @@ from avfs.ui.server import Server
 from avfs_store import calls, commits, edits, events, file_writer, workspaces
 from avfs_store.calls import Call, Status
 from avfs_store.commits import Commit, State
-from avfs_store.database import Database
 from avfs_store.entries import Entry
 from avfs_store.events import Event
-from avfs_store.objects import Reader
-from avfs_store.writer import Writer
 from bench import figures, synthetic
 from bench.harness import Timings, interleave
 from bench.rig import Rig
@@ -82,23 +78,19 @@ _PAINTED = """async (content) => {
 def _busy(rig: Rig, name: str, count: int) -> None:
     """Each call rewrites one file, and has its commit and its events."""
     rig.client.create(name, mount=False)
-    with closing(Database(rig.client.status().store)) as db:
-        with db.read() as txn:
-            record = workspaces.named(txn, name)
-            pointer = workspaces.pointer(txn, record)
-        with Writer(Reader(db), record.id) as writer:
-            blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
-            state, head, made = pointer.state, pointer.head, []
-            for number in range(1, count + 1):
-                now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"count = %d\n" % number)
-                state = State(edits.apply(writer, state.root, {b"count.py": file}, now))
-                commit = Commit(state, (head,), number, now, "", "call", record.id, name, number, "Bash")
-                before, head = head, commits.store(writer, commit)
-                texts = json.dumps({"command": f"make step {number}."}), json.dumps("a line of its output\n" * 10)
-                made.append(Call(number, "Bash", Status.SUCCESS, now, before, head, now + 10**6, *texts))
-            with writer.commit() as txn:
-                for call in made:
-                    calls.put(txn, record.id, call)
-                    for kinds in (["call-begin"], ["write", "call-end"]):
-                        events.append(txn, record, [Event(call.started, kind, call.number) for kind in kinds])
-                workspaces.set_pointer(txn, record, replace(pointer, head=head, state=state, calls=count))
+    with synthetic.writing(rig, name) as (writer, record, pointer):
+        blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
+        state, head, made = pointer.state, pointer.head, []
+        for number in range(1, count + 1):
+            now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"count = %d\n" % number)
+            state = State(edits.apply(writer, state.root, {b"count.py": file}, now))
+            commit = Commit(state, (head,), number, now, "", "call", record.id, name, number, "Bash")
+            before, head = head, commits.store(writer, commit)
+            texts = json.dumps({"command": f"make step {number}."}), json.dumps("a line of its output\n" * 10)
+            made.append(Call(number, "Bash", Status.SUCCESS, now, before, head, now + 10**6, *texts))
+        with writer.commit() as txn:
+            for call in made:
+                calls.put(txn, record.id, call)
+                for kinds in (["call-begin"], ["write", "call-end"]):
+                    events.append(txn, record, [Event(call.started, kind, call.number) for kind in kinds])
+            workspaces.set_pointer(txn, record, replace(pointer, head=head, state=state, calls=count))

@@ -11,6 +11,7 @@ from pathlib import Path
 from avfs_daemon.__main__ import take_lock
 from avfs_proto.home import Home
 from avfs_store import rewriting
+from avfs_store.database import DATA_FILE
 from avfs_store.errors import Error, FailedPrecondition, Unavailable
 from avfs_store.paths import is_within
 
@@ -25,7 +26,7 @@ def _perform(home: Home, action: str, *operands: str) -> dict[str, object]:
         kept = rewriting.restore(store, Path(operands[0]), lambda path: is_within(path, mounts), accept_damage=accept)
         return {"kept": kept and str(kept)}
     done = rewriting.compact(store)
-    return {"objects": done.objects, "freed": done.freed, "size": (store / "data.mdb").stat().st_size}
+    return {"objects": done.objects, "freed": done.freed, "size": (store / DATA_FILE).stat().st_size}
 
 
 def main() -> int:

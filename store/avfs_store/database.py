@@ -16,6 +16,7 @@ from avfs_store.pins import Pins
 from avfs_store.tables import Table, key_number, number_key
 
 FORMAT_VERSION = 1
+DATA_FILE = "data.mdb"
 
 _MAP_SIZE = 1 << 40
 _MAX_READERS = 4096
@@ -78,7 +79,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path / "data.mdb"
+        self._file = path / DATA_FILE
         self.pins = Pins()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)

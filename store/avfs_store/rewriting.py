@@ -14,11 +14,10 @@ from msgspec.structs import replace
 from avfs_store import events, repair, sizes, touches, workspaces
 from avfs_store.check import Check, Problem
 from avfs_store.collector import Collected, Collection
-from avfs_store.database import Database, Txn
+from avfs_store.database import DATA_FILE, Database, Txn
 from avfs_store.errors import Damaged, FailedPrecondition, InvalidArgument, NoSpace, quoted
 from avfs_store.tables import Table
 
-_DATA = "data.mdb"
 _SCRATCH = "rewriting"
 _BYTES_AT_ONCE = 64 << 20
 _MAGIC_AT, _MAGIC = 16, bytes.fromhex("dec0efbe")
@@ -48,8 +47,8 @@ def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool], *, 
             if source.read(_MAGIC_AT + len(_MAGIC))[_MAGIC_AT:] != _MAGIC:
                 raise InvalidArgument(f"{quoted(bytes(backup))} is not a backup", "'avfs backup FILE' makes one")
         check_room(store, backup.stat().st_size)
-        shutil.copyfile(backup, scratch / _DATA)
-        os.chmod(scratch / _DATA, 0o600)
+        shutil.copyfile(backup, scratch / DATA_FILE)
+        os.chmod(scratch / DATA_FILE, 0o600)
         _check_length(scratch, backup)
         with closing(Database(scratch)) as db:
             check = Check(db)
@@ -65,10 +64,10 @@ def restore(store: Path, backup: Path, keeps_mount: Callable[[bytes], bool], *, 
                     if not keeps_mount(workspace.mount_path):
                         workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, mount_path=b""))
         kept = None
-        if (store / _DATA).exists():
+        if (store / DATA_FILE).exists():
             kept = store.with_name(f"{store.name}.before-restore-{time.time_ns()}")
             kept.mkdir(mode=0o700)
-            os.link(store / _DATA, kept / _DATA)
+            os.link(store / DATA_FILE, kept / DATA_FILE)
             _sync(kept, kept.parent)
         # It is another host from now on. As the old one it would take later pushes for its own, and skip calls.
         (store / "remotes" / "host").unlink(missing_ok=True)
@@ -107,7 +106,7 @@ def _check_length(folder: Path, backup: Path) -> None:
             needed = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
     except lmdb.Error:
         needed = -1
-    if not 0 <= needed <= (folder / _DATA).stat().st_size:
+    if not 0 <= needed <= (folder / DATA_FILE).stat().st_size:
         raise Damaged(f"the backup {quoted(bytes(backup))} is incomplete", "the store has not been changed")
 
 
@@ -134,10 +133,10 @@ def _copy_rows(db: Database, source: Txn, folder: Path) -> None:
 
 
 def _install(scratch: Path, store: Path) -> None:
-    _sync(scratch / _DATA)
+    _sync(scratch / DATA_FILE)
     # It has the old file's last transaction, and LMDB would believe that if an ending process still had it open.
     (store / "lock.mdb").unlink(missing_ok=True)
-    os.replace(scratch / _DATA, store / _DATA)
+    os.replace(scratch / DATA_FILE, store / DATA_FILE)
     _sync(store)
 
 

@@ -9,6 +9,13 @@ from tests.daemons import sh
 from tests.mount.programs import ask, hear, stopped
 
 
+def ask_with_the_worker_stopped(daemon, program, step):
+    with stopped(daemon.worker_pid("ws")):
+        print(step, file=program.stdin, flush=True)
+        assert select.select([program.stdout], [], [], 20)[0], f"'{step}' waits for the worker"
+    return hear(program)
+
+
 def test_repeated_stats_reach_no_worker_even_after_a_snapshot_and_a_write_elsewhere(shared, ws):
     sh("mkdir -p a/b other; echo text > a/b/file", ws.path)
     look = "stat -c '%n %s' a a/b/file; test ! -e a/b/missing"
@@ -35,10 +42,7 @@ def test_reading_again_reaches_no_worker(shared, ws, programs, reopened):
     reader = programs.python(code, cwd=ws.path)
     for step in ["open", "read"] + ["open"] * reopened:
         assert ask(reader, step) == "300000"
-    with stopped(shared.worker_pid("ws")):
-        print("read", file=reader.stdin, flush=True)
-        assert select.select([reader.stdout], [], [], 20)[0], "the read waits for the worker"
-    assert hear(reader) == "300000"
+    assert ask_with_the_worker_stopped(shared, reader, "read") == "300000"
 
 
 def test_listing_again_reaches_no_worker(shared, ws, programs):
@@ -51,10 +55,7 @@ def test_listing_again_reaches_no_worker(shared, ws, programs):
     sh("mkdir a; touch b", ws.path)
     reader = programs.python(code, cwd=ws.path)
     assert [ask(reader, "list") for _ in range(2)] == ["a b", "a b"]
-    with stopped(shared.worker_pid("ws")):
-        print("list", file=reader.stdin, flush=True)
-        assert select.select([reader.stdout], [], [], 20)[0], "the listing waits for the worker"
-    assert hear(reader) == "a b"
+    assert ask_with_the_worker_stopped(shared, reader, "list") == "a b"
 
 
 def test_a_write_leaves_the_other_pages_cached_and_a_symlink_is_read_once(shared, ws, programs):
@@ -71,7 +72,4 @@ def test_a_write_leaves_the_other_pages_cached_and_a_symlink_is_read_once(shared
     (ws.path / "link").symlink_to("file")
     reader = programs.python(code, cwd=ws.path)
     assert ask(reader, "near") == "100000 file"
-    with stopped(shared.worker_pid("ws")):
-        print("far", file=reader.stdin, flush=True)
-        assert select.select([reader.stdout], [], [], 20)[0], "it waits for the worker"
-    assert hear(reader) == "100000 file"
+    assert ask_with_the_worker_stopped(shared, reader, "far") == "100000 file"

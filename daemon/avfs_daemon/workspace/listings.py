@@ -68,8 +68,8 @@ class Listing:
         names = sorted([*present, *self._saved])
         names.sort(key=crc32)
         self._names: list[bytes] = [*DOTS, *names]
-        self._ranks: list[int] = [1, rank := 2]
+        self._ranks: list[int] = [1, 2]
         for name_hash in map(crc32, names):
             # Rising strictly, even if two hashes are equal.
-            self._ranks.append(rank := name_hash if name_hash > rank else rank + 1)
+            self._ranks.append(max(name_hash, self._ranks[-1] + 1))
         self._checksum = hash((folder.ctime, *self._ranks)) % (1 << _CHECKSUM_BITS)
