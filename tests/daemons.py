@@ -29,6 +29,16 @@ def wait_until(condition, seconds=30):
     return value
 
 
+def interrupt(process):
+    """Ctrl-C at its worst, and the exit status. The kernel may give it to any thread, and here prefers the newest."""
+    try:
+        time.sleep(0.3)  # A main thread that is still awake would notice the signal wherever it went.
+        os.kill(int(os.listdir(f"/proc/{process.pid}/task")[-1]), signal.SIGINT)
+        return process.wait(60)
+    finally:
+        process.kill()
+
+
 def sh(command, cwd, *, timeout=150, env=None):
     """The output of a shell command that must succeed."""
     done = subprocess.run(

@@ -1,5 +1,6 @@
 """Starting a module as a process that outlives its starter."""
 
+import signal
 import subprocess
 import sys
 import threading
@@ -20,5 +21,11 @@ def start(
         start_new_session=True,
     )
     # It may end before a long-lived starter does, and must not linger as its zombie.
-    threading.Thread(target=process.wait, name="avfs-reaper", daemon=True).start()
+    threading.Thread(target=_reap, args=[process], name="avfs-reaper", daemon=True).start()
     return process
+
+
+def _reap(process: subprocess.Popen[bytes]) -> None:
+    # A signal on this thread would not wake the main one, which runs the handlers.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    process.wait()

@@ -13,7 +13,7 @@ import avfs.aio
 from avfs.memory import Memory
 from avfs.skills import Library
 from tests.agent_files.scripted_model import ScriptedModel
-from tests.daemons import AVFS, wait_until
+from tests.daemons import AVFS, interrupt, wait_until
 
 KEYS = {f"{name}_API_KEY": "dummy" for name in ("ANTHROPIC", "OPENAI", "AZURE_OPENAI", "GOOGLE", "OLLAMA")}
 ENV = KEYS | {"OPENAI_API_VERSION": "2024-10-21", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
@@ -75,6 +75,16 @@ def test_a_killed_runner_resumes_where_it_was_and_runs_nothing_twice(shared, ws,
     assert first.startswith("Wrote") and "interrupted as call 2" in cut_off and skipped.startswith("Not run")
     assert last.startswith("Wrote") and sent(model).count("Do it") == 1
     assert (ws.read("log"), [entry.path for entry in ws.ls()]) == (b"once\n", ["a", "b", "log"])
+
+
+def test_ctrl_c_does_not_wait_for_the_model(shared, bare, model):
+    release = threading.Event()
+    model.replies.append(lambda: release.wait(150) and "Too late.")
+    command = [AVFS, "agent", "bare", "Do it", "--model", "openai:m", "--base-url", model.url, "--no-embed"]
+    with subprocess.Popen(command, env=shared.env | ENV) as runner:
+        wait_until(lambda: model.requests, 120)
+        assert interrupt(runner) == 130
+    release.set()
 
 
 def test_forks_go_on_differently_and_still_merge(bare, model):

@@ -3,7 +3,10 @@
 import asyncio
 import codecs
 import inspect
+import json
 import os
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +16,7 @@ import avfs
 import avfs.aio
 import avfs.aio.tools
 from avfs.tools import Tools, _search
-from tests.daemons import AVFS, sh, wait_until
+from tests.daemons import AVFS, interrupt, sh, wait_until
 
 
 @pytest.fixture
@@ -209,3 +212,18 @@ def test_a_read_only_mcp_server_offers_no_change_and_works_with_a_read_only_toke
 
     asyncio.run(session())
     assert "no workspace" in shared.run("mcp", "missing", status=1).stderr
+
+
+def test_ctrl_c_ends_the_mcp_server_and_its_command_while_the_client_is_still_there(shared, ws):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "run", "arguments": {"command": "touch a; sleep 600"}}},
+    ]
+    with subprocess.Popen([AVFS, "mcp", "ws"], env=shared.env, stdin=subprocess.PIPE, text=True) as server:
+        for message in messages:
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+        wait_until((ws.path / "a").exists, 120)
+        assert interrupt(server) == -signal.SIGINT
+    wait_until(lambda: ws.timeline()[0].status == "interrupted")

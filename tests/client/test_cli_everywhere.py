@@ -15,7 +15,7 @@ import pytest
 
 from avfs.cli.commands import COMMANDS
 from avfs.cli.main import main
-from tests.daemons import AVFS, sh
+from tests.daemons import AVFS, interrupt, sh
 
 CHANGES = ["create", "fork", "mount", "unmount", "delete", "snapshot", "restore", "write", "call begin", "call end"]
 
@@ -136,7 +136,7 @@ def test_a_terminal_gets_colour_unless_refused_and_never_an_agents_escapes(share
     assert b"\\x1b]0;message" in plain and b"\x1b" not in plain
 
 
-def test_long_work_shows_progress_and_ctrl_c_creates_nothing(shared):
+def test_long_work_shows_progress_and_ctrl_c_creates_nothing(shared, client):
     ours, theirs = pty.openpty()
     command = [AVFS, "create", "ws", "--from", "-"]
     with subprocess.Popen(command, env=shared.env | {"TERM": "xterm"}, stdin=subprocess.PIPE, stderr=theirs) as process:
@@ -144,10 +144,17 @@ def test_long_work_shows_progress_and_ctrl_c_creates_nothing(shared):
         seen = b""
         while b"Creating ws" not in seen:
             seen += os.read(ours, 4096)
-        process.send_signal(signal.SIGINT)
+        assert interrupt(process) == 130
         assert b"Traceback" not in read_all(ours)
     os.close(ours)
-    assert process.returncode == 130 and shared.client.list() == []
+    assert client.list() == []
+
+
+def test_ctrl_c_ends_a_program_that_started_the_daemon(daemon):
+    program = "import avfs, time; avfs.connect().list(); print(flush=True); time.sleep(600)"
+    with subprocess.Popen([sys.executable, "-c", program], env=daemon.env, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert interrupt(process) == -signal.SIGINT
 
 
 def test_a_closed_pipe_is_quiet_and_a_full_disk_is_not(shared, ws):

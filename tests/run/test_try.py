@@ -1,12 +1,11 @@
 """Best of N."""
 
-import signal
 import subprocess
 
 import pytest
 
 import avfs
-from tests.daemons import AVFS, wait_until
+from tests.daemons import AVFS, interrupt, wait_until
 
 
 def test_try_merges_the_first_that_passes_and_nothing_that_the_check_wrote(shared, ws):
@@ -53,5 +52,5 @@ def test_ctrl_c_ends_the_attempts_and_deletes_their_forks(shared, ws):
     command = [AVFS, "try", "ws", "--each", "sleep 600", "--each", "sleep 600", "--check", "true"]
     with subprocess.Popen(command, env=shared.env) as process:
         wait_until(lambda: sum(fork.calls for fork in shared.client.list({"throwaway": "try"})) == 2)
-        process.send_signal(signal.SIGINT)
-    assert process.returncode == 130 and len(shared.client.list()) == 1
+        assert interrupt(process) == 130
+    assert len(shared.client.list()) == 1

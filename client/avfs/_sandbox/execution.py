@@ -21,7 +21,6 @@ Sink = Callable[[Literal["stdout", "stderr"], bytes], object]
 
 _FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _GRACE_SECONDS = 2.0
-_TICK_SECONDS = 0.1
 _READ_BYTES = 1 << 16
 
 
@@ -114,7 +113,7 @@ class _Relay:
                 poll.register(descriptor, select.POLLIN)
             if self._keyboard is not None and self._typed:
                 poll.modify(self._keyboard, select.POLLIN | select.POLLOUT)
-            ready = dict(poll.poll(min(left, _TICK_SECONDS) * 1000))
+            ready = dict(poll.poll(min(left, cancellation.TICK_SECONDS) * 1000))
             if ended in ready:
                 return True
             for descriptor in ready.keys() & self._outputs.keys():

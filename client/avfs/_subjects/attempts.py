@@ -92,7 +92,7 @@ class AttemptMethods(RunMethods, ChangeMethods, ForkMethods, HistoryMethods, Mer
         *,
         retriable: bool,
     ) -> list[Attempt]:
-        from concurrent.futures import ThreadPoolExecutor
+        from concurrent.futures import Future, ThreadPoolExecutor, wait
 
         scopes = [cancellation.Cancellation() for _ in forks]
 
@@ -104,11 +104,17 @@ class AttemptMethods(RunMethods, ChangeMethods, ForkMethods, HistoryMethods, Mer
             cancellation.CURRENT.set(scopes[index])
             return forks[index]._attempt(index + 1, commands[index], check, options, retriable)
 
+        def result(future: Future[Attempt]) -> Attempt:
+            while not future.done():
+                wait([future], cancellation.TICK_SECONDS)
+            return future.result()
+
         if outer := cancellation.CURRENT.get():
             outer.watch(cancel)
         with ThreadPoolExecutor(len(forks), thread_name_prefix="avfs-try") as threads:
             try:
-                return list(threads.map(lambda index: contextvars.Context().run(work, index), range(len(forks))))
+                running = [threads.submit(contextvars.Context().run, work, index) for index in range(len(forks))]
+                return [result(future) for future in running]
             finally:
                 cancel()
 

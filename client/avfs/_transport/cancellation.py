@@ -4,6 +4,12 @@ import contextvars
 import threading
 from collections.abc import Callable
 
+TICK_SECONDS = 0.1
+"""The longest that a thread which may be the main one sleeps while others run.
+
+Python runs signal handlers on the main thread, but does not wake it for a signal that the kernel gave to another.
+"""
+
 
 class Cancelled(BaseException):
     """Not an Exception, so that the call is recorded as interrupted."""

@@ -119,8 +119,11 @@ class OpenModel:
         scope = cancellation.CURRENT.get() or cancellation.Cancellation()
         scope.watch(lambda: request.get_loop().call_soon_threadsafe(request.cancel))
         try:
-            return await request
+            while not request.done():
+                await asyncio.wait([request], timeout=cancellation.TICK_SECONDS)
+            return request.result()
         finally:
+            request.cancel()
             scope.watch(lambda: None)
 
 

@@ -1,5 +1,6 @@
 """A progress line on stderr. Importing rich takes longer than most commands, so only long work loads it."""
 
+import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +20,8 @@ def shown(title: str, unit: str) -> Iterator[OnProgress]:
         latest = progress
 
     def draw() -> None:
+        # Ctrl-C on this thread, or on rich's, would not wake the main one.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         if finished.wait(_QUIET_SECONDS):
             return
         from rich import progress as rich

@@ -14,6 +14,8 @@ TOOL_OPTIONS = (
 @command(options.ONLY_WORKSPACE, *TOOL_OPTIONS, example="avfs mcp agent-1 --read-only")
 def run_mcp(cli: Invocation, args: Arguments) -> None:
     """An MCP client starts this, and talks to it on standard input and output."""
+    import signal
+
     from avfs.tools import Tools
 
     workspace = cli.workspace(args.workspace)
@@ -21,4 +23,7 @@ def run_mcp(cli: Invocation, args: Arguments) -> None:
     from avfs.tools._mcp import serve  # Slow to load, so a wrong name is reported first.
 
     cli.leave_mount()
+    # The MCP library would wait for its read of standard input. The daemon ends an open call, as after SIGTERM.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     serve(tools)
