@@ -47,7 +47,7 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
         page = browser.new_page()
         page.goto(server.url)
         page.wait_for_selector(".overview")
-        # Once for each launch, and behind a list that is already shown, the whole event log is read.
+        # They are fetched once for each launch, behind a list that is already shown.
         with (merges := Timings("merges")).timed():
             page.evaluate(_PAINTED, "path.merge")
 

@@ -13,7 +13,7 @@ import msgspec
 
 from avfs_store.errors import Damaged, Error, FailedPrecondition, NoSpace
 from avfs_store.pins import Pins
-from avfs_store.tables import Table, key_number, number_key
+from avfs_store.tables import MERGES_INDEXED, Table, key_number, number_key
 
 FORMAT_VERSION = 1
 DATA_FILE = "data.mdb"
@@ -117,6 +117,7 @@ class Database:
                 )
             if version == 0:
                 txn.set_counter(b"format", FORMAT_VERSION)
+                txn.set_counter(MERGES_INDEXED, 1)
             for table in Table:
                 self.handles[table] = self.env.open_db(table.encode(), txn=txn.raw)
 

@@ -10,7 +10,7 @@ import msgspec
 from avfs_store import codec
 from avfs_store.database import Database, Records, Txn
 from avfs_store.ids import NOTHING, ObjectId, WorkspaceId
-from avfs_store.tables import Table, key_number, number_key
+from avfs_store.tables import MERGES_INDEXED, Table, key_number, number_key
 from avfs_store.workspaces import Workspace
 
 _COUNTER = b"events"
@@ -61,6 +61,9 @@ def append(txn: Txn, workspace: Workspace, events: Sequence[Event]) -> None:
     txn.set_counter(_COUNTER, last)
     txn.put(Table.EVENTS, number_key(last), codec.compress(data))
     txn.put(Table.WORKSPACE_EVENTS, workspace.id + number_key(last), b"")
+    for number, event in enumerate(events, last - len(events) + 1):
+        if event.kind == "merge":
+            txn.put(Table.MERGE_EVENTS, number_key(number), b"")
 
 
 def log_for_store(txn: Txn, kind: str, detail: str) -> None:
@@ -78,7 +81,8 @@ def read(
     """The events numbered above `after` and up to `last`, of one workspace or of all, in order."""
     # A record that lacks these bytes need not be decoded, which is most of the cost of looking for a rare kind.
     marked = re.compile(b"|".join(re.escape(msgspec.msgpack.encode(kind)) for kind in kinds)).search
-    for end, value in _records(db, workspace_id, after):
+    indexed = workspace_id is None and set(kinds) == {"merge"} and merges_are_indexed(db)
+    for end, value in _records_with_merges(db, after) if indexed else _records(db, workspace_id, after):
         if marked(data := codec.decompress(value)):
             batch = _BATCHES.decode(data)
             for number, event in enumerate(batch.events, end - len(batch.events) + 1):
@@ -92,6 +96,21 @@ def read(
 
 def decode(value: bytes) -> Batch:
     return _BATCHES.decode(codec.decompress(value))
+
+
+def merges_are_indexed(db: Database) -> bool:
+    with db.read() as txn:
+        return bool(txn.counter(MERGES_INDEXED))
+
+
+def _records_with_merges(db: Database, after: int) -> Iterator[tuple[int, bytes]]:
+    """The index has the numbers of events and not of records, because pruning splits records."""
+    for key, _ in db.rows(Table.MERGE_EVENTS, after=number_key(after)):
+        if (number := key_number(key)) > after:
+            with db.read() as txn:
+                found = next(txn.scan(Table.EVENTS, after=number_key(number - 1)), None)
+            if found is not None:
+                yield (after := key_number(found[0])), found[1]
 
 
 def _records(db: Database, workspace_id: WorkspaceId | None, after: int) -> Iterator[tuple[int, bytes]]:

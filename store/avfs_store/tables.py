@@ -18,6 +18,7 @@ class Table(enum.StrEnum):
     EXTERNAL_IDS = "external_ids"  # workspace id, external id -> call number
     EVENTS = "events"  # number of the last event in the record -> events.Batch, compressed
     WORKSPACE_EVENTS = "workspace_events"  # workspace id, that number -> nothing
+    MERGE_EVENTS = "merge_events"  # the number of a merge's event -> nothing
     TOKENS = "tokens"  # token id -> tokens.Token
     LINEAGE = "lineage"  # a fork's workspace id -> its parent's
     REQUESTS = "requests"  # request id -> requests.Receipt
@@ -25,6 +26,10 @@ class Table(enum.StrEnum):
     HOSTS = "hosts"  # first commit, hash of a host folder's path -> hosts.Host
     SECRETS = "secrets"  # name -> the daemon's vault.Secret
     JOURNALS = "journals"  # workspace id, call number, record number -> journals.Output
+
+
+MERGES_INDEXED = b"merges_indexed"
+"""In META if MERGE_EVENTS has been kept since the store was made."""
 
 
 def number_key(number: int) -> bytes:
