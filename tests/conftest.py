@@ -1,6 +1,7 @@
 """Fixtures for tests that need a daemon. It is the real one, with real mounts."""
 
 import os
+import signal
 
 import pytest
 
@@ -11,6 +12,14 @@ from tests.daemons import Daemon
 def _no_other_daemon():
     for variable in ("AVFS_HOME", "AVFS_ADDRESS", "AVFS_TOKEN"):
         os.environ.pop(variable, None)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _signals_as_in_a_terminal():
+    """`nohup` and a script's `&` ignore these. A child inherits that, but does not inherit a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -115,10 +115,13 @@ def test_a_file_that_shrinks_is_left_out_and_the_error_carries_the_workspace(cli
 
 def test_a_source_that_holds_the_store_or_lies_in_a_mount_is_no_trouble(shared, ws, tmp_path):
     ws.write("sub/file", "x")
+    shared.client.set_secret("KEY_MAKER", "any secret makes the key")
+    shared.client.delete_secret("KEY_MAKER")
+    private = {"store", "run", "mounts", "secrets.key"}
     from_home = shared.run("create", "home", "--from", shared.folder, "--no-mount")
-    assert all(f"left out '{name}'" in from_home.stderr for name in ("store", "run", "mounts"))
+    assert all(f"left out '{name}'" in from_home.stderr for name in private)
     imported = {entry.path for entry in shared.client.workspace("home").ls()}
-    assert "daemon.log" in imported and imported == set(os.listdir(shared.folder)) - {"store", "run", "mounts"}
+    assert "daemon.log" in imported and imported == set(os.listdir(shared.folder)) - private
     ws.fork("inner", at=tmp_path / "a mount")
     around = shared.client.create("around", tmp_path, mount=False)
     assert (around.ls(), around.notices) == ([], ("left out 'a mount': it is the mount of inner",))
