@@ -171,13 +171,13 @@ class Check:
                 yield from search(commit.state, commit_id)
 
     def _events(self) -> Iterator[Problem]:
-        previous, indexed = 0, events.merges_are_indexed(self._db)
+        previous, indexed = 0, events.merges_indexed(self._db)
         for key, value in self._db.rows(Table.EVENTS):
             logged = events.decode(value).events
             if (before := key_number(key) - len(logged)) < previous:
                 yield Problem(f"the events up to {key_number(key)} overlap the ones before")
             for number, event in enumerate(logged, before + 1):
-                if indexed and event.kind == "merge":
+                if number <= indexed and event.kind == "merge":
                     with self._db.read() as txn:
                         is_listed = txn.get(Table.MERGE_EVENTS, number_key(number)) is not None
                     if not is_listed:

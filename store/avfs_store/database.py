@@ -117,7 +117,9 @@ class Database:
                 )
             if version == 0:
                 txn.set_counter(b"format", FORMAT_VERSION)
-                txn.set_counter(MERGES_INDEXED, 1)
+            # A compaction by a writer that does not know this table drops it, and keeps the counter.
+            if txn.raw.get(Table.MERGE_EVENTS.encode()) is None:
+                txn.delete(Table.META, MERGES_INDEXED)
             for table in Table:
                 self.handles[table] = self.env.open_db(table.encode(), txn=txn.raw)
 

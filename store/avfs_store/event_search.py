@@ -1,7 +1,7 @@
 """Finding a stretch of the event log without reading all that comes before it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from avfs_store import events
 from avfs_store.database import Database
@@ -12,13 +12,20 @@ _LATE_NS = 2 * 10**9
 
 
 def start_of_newest(
-    db: Database, workspace_id: WorkspaceId | None, after: int, last: int, count: int, wanted: Callable[[Logged], bool]
+    db: Database,
+    workspace_id: WorkspaceId | None,
+    after: int,
+    last: int,
+    kinds: Collection[str],
+    count: int,
+    wanted: Callable[[Logged], bool],
 ) -> int:
     """The position after which the newest `count` wanted events up to `last` lie."""
     width = 256
     while count and last > after:
         start = max(after, last - width)
-        found = deque((logged.number for logged in events.read(db, workspace_id, start, last) if wanted(logged)), count)
+        stretch = events.read(db, workspace_id, start, last, kinds)
+        found = deque((logged.number for logged in stretch if wanted(logged)), count)
         if len(found) == count:
             return found[0] - 1
         last, count, width = start, count - len(found), width * 2

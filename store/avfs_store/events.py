@@ -57,13 +57,16 @@ def append(txn: Txn, workspace: Workspace, events: Sequence[Event]) -> None:
         append(txn, workspace, events[: len(events) // 2])
         append(txn, workspace, events[len(events) // 2 :])
         return
-    last = last_number(txn) + len(events)
+    before = last_number(txn)
+    last = before + len(events)
     txn.set_counter(_COUNTER, last)
     txn.put(Table.EVENTS, number_key(last), codec.compress(data))
     txn.put(Table.WORKSPACE_EVENTS, workspace.id + number_key(last), b"")
-    for number, event in enumerate(events, last - len(events) + 1):
-        if event.kind == "merge":
-            txn.put(Table.MERGE_EVENTS, number_key(number), b"")
+    if txn.counter(MERGES_INDEXED) == before:
+        txn.set_counter(MERGES_INDEXED, last)
+        for number, event in enumerate(events, before + 1):
+            if event.kind == "merge":
+                txn.put(Table.MERGE_EVENTS, number_key(number), b"")
 
 
 def log_for_store(txn: Txn, kind: str, detail: str) -> None:
@@ -81,7 +84,7 @@ def read(
     """The events numbered above `after` and up to `last`, of one workspace or of all, in order."""
     # A record that lacks these bytes need not be decoded, which is most of the cost of looking for a rare kind.
     marked = re.compile(b"|".join(re.escape(msgspec.msgpack.encode(kind)) for kind in kinds)).search
-    indexed = workspace_id is None and set(kinds) == {"merge"} and merges_are_indexed(db)
+    indexed = workspace_id is None and set(kinds) == {"merge"}
     for end, value in _records_with_merges(db, after) if indexed else _records(db, workspace_id, after):
         if marked(data := codec.decompress(value)):
             batch = _BATCHES.decode(data)
@@ -98,19 +101,21 @@ def decode(value: bytes) -> Batch:
     return _BATCHES.decode(codec.decompress(value))
 
 
-def merges_are_indexed(db: Database) -> bool:
+def merges_indexed(db: Database) -> int:
     with db.read() as txn:
-        return bool(txn.counter(MERGES_INDEXED))
+        return txn.counter(MERGES_INDEXED)
 
 
 def _records_with_merges(db: Database, after: int) -> Iterator[tuple[int, bytes]]:
     """The index has the numbers of events and not of records, because pruning splits records."""
+    indexed = merges_indexed(db)
     for key, _ in db.rows(Table.MERGE_EVENTS, after=number_key(after)):
         if (number := key_number(key)) > after:
             with db.read() as txn:
                 found = next(txn.scan(Table.EVENTS, after=number_key(number - 1)), None)
             if found is not None:
                 yield (after := key_number(found[0])), found[1]
+    yield from _records(db, None, max(after, indexed))
 
 
 def _records(db: Database, workspace_id: WorkspaceId | None, after: int) -> Iterator[tuple[int, bytes]]:

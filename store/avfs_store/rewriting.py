@@ -118,8 +118,6 @@ def _forget_processes(txn: Txn) -> None:
 def _copy_rows(db: Database, source: Txn, folder: Path) -> None:
     """LMDB's own compacting copy takes whole pages, and so the remains of deleted rows in their unused parts."""
     with closing(Database(folder)) as new:
-        with new.write() as txn:
-            txn.clear(Table.META, b"")  # What holds for a new store may not hold for this one.
         for table in db.handles:
             rows = source.scan(table)
             more = True
@@ -128,7 +126,7 @@ def _copy_rows(db: Database, source: Txn, folder: Path) -> None:
                 with new.write() as txn:
                     cursor = txn.cursor(table)
                     for key, value in rows:
-                        cursor.put(key, value, append=True)
+                        cursor.put(key, value, append=table != Table.META)
                         size += len(value) + 100
                         if more := size >= _BYTES_AT_ONCE:
                             break

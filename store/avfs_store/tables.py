@@ -29,7 +29,7 @@ class Table(enum.StrEnum):
 
 
 MERGES_INDEXED = b"merges_indexed"
-"""In META if MERGE_EVENTS has been kept since the store was made."""
+"""In META: the event up to which MERGE_EVENTS is complete. A writer that does not know the table leaves it behind."""
 
 
 def number_key(number: int) -> bytes:

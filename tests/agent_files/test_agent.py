@@ -82,9 +82,11 @@ def test_ctrl_c_does_not_wait_for_the_model(shared, bare, model):
     model.replies.append(lambda: release.wait(150) and "Too late.")
     command = [AVFS, "agent", "bare", "Do it", "--model", "openai:m", "--base-url", model.url, "--no-embed"]
     with subprocess.Popen(command, env=shared.env | ENV) as runner:
-        wait_until(lambda: model.requests, 120)
-        assert interrupt(runner) == 130
-    release.set()
+        try:
+            wait_until(lambda: model.requests, 120)
+            assert interrupt(runner) == 130
+        finally:
+            release.set()
 
 
 def test_forks_go_on_differently_and_still_merge(bare, model):

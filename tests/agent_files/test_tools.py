@@ -216,10 +216,11 @@ def test_a_read_only_mcp_server_offers_no_change_and_works_with_a_read_only_toke
 
 def test_ctrl_c_ends_the_mcp_server_and_its_command_while_the_client_is_still_there(shared, ws):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    line = "exec 9>lock; flock 9; touch a; sleep 600"
     messages = [
         {"id": 1, "method": "initialize", "params": hello},
         {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/call", "params": {"name": "run", "arguments": {"command": "touch a; sleep 600"}}},
+        {"id": 2, "method": "tools/call", "params": {"name": "run", "arguments": {"command": line}}},
     ]
     with subprocess.Popen([AVFS, "mcp", "ws"], env=shared.env, stdin=subprocess.PIPE, text=True) as server:
         for message in messages:
@@ -227,3 +228,4 @@ def test_ctrl_c_ends_the_mcp_server_and_its_command_while_the_client_is_still_th
         wait_until((ws.path / "a").exists, 120)
         assert interrupt(server) == -signal.SIGINT
     wait_until(lambda: ws.timeline()[0].status == "interrupted")
+    sh("flock --wait 30 lock true", ws.path)

@@ -6,6 +6,7 @@ import pytest
 
 from avfs_store import events, rewriting
 from avfs_store.event_pruning import prune_events
+from avfs_store.event_search import start_of_newest
 from avfs_store.events import Event
 from avfs_store.pacing import Pace
 from avfs_store.tables import MERGES_INDEXED, Table, number_key
@@ -17,6 +18,7 @@ def log(store):
     with store.db.write() as txn:
         for kinds in (["merge"], ["snapshot"], ["read", "merge", "read", "merge", "merge", "read"], ["merge"]):
             events.append(txn, workspace, [Event(1, kind) for kind in kinds])
+    return workspace
 
 
 def merges(db, after=0, last=None):
@@ -39,6 +41,7 @@ def test_a_record_with_no_merge_is_not_read(store):
     with store.db.write() as txn:
         txn.put(Table.EVENTS, number_key(2), b"unreadable")
     assert merges(store.db) == [1, 4, 6, 7, 9]
+    assert start_of_newest(store.db, None, 0, 9, ["merge"], 4, lambda _: True) == 3
 
 
 def test_the_checker_reports_a_merge_that_the_index_lacks(store):
@@ -49,17 +52,27 @@ def test_the_checker_reports_a_merge_that_the_index_lacks(store):
     assert [problem.message for problem in store.problems()] == ["event 6 is missing from the index of merges"]
 
 
-@pytest.mark.parametrize("indexed", [False, True])
-def test_a_compacted_store_finds_its_merges_with_or_without_the_index(tmp_path, indexed):
+def test_merges_are_found_past_the_end_of_the_index(store):
+    workspace = log(store)
+    with store.db.write() as txn:
+        events.append(txn, workspace, [Event(1, "merge")])
+        # As a writer that does not know the table would have left it.
+        txn.delete(Table.MERGE_EVENTS, number_key(10))
+        txn.set_counter(MERGES_INDEXED, 9)
+        events.append(txn, workspace, [Event(1, "read"), Event(1, "merge")])
+    assert merges(store.db) == [1, 4, 6, 7, 9, 10, 12] and merges(store.db, 10) == [12]
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_a_compacted_store_finds_its_merges_with_or_without_the_table(tmp_path, dropped):
     store = Store(path := tmp_path / "store")
     with closing(store.db):
         log(store)
-        if not indexed:
+        if dropped:
             with store.db.write() as txn:
-                txn.delete(Table.META, MERGES_INDEXED)
-                txn.clear(Table.MERGE_EVENTS, b"")
+                txn.raw.drop(txn.handles[Table.MERGE_EVENTS], delete=True)
     rewriting.compact(path)
     store = Store(path)
     with closing(store.db):
         assert merges(store.db) == [1, 4, 6, 7, 9]
-        assert events.merges_are_indexed(store.db) == indexed and store.problems() == []
+        assert events.merges_indexed(store.db) == (0 if dropped else 10) and store.problems() == []

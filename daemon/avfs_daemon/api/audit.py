@@ -50,7 +50,7 @@ class Audit(Service):
             found = iter(deque((one for one in own if position < one.number <= last and wanted(one)), limit))
         else:
             if limit is not None:
-                position = event_search.start_of_newest(db, only, position, last, limit, wanted)
+                position = event_search.start_of_newest(db, only, position, last, kinds, limit, wanted)
             found = events.read(db, only, position, last, kinds)
         while True:
             for batch in batches(map(_event, filter(wanted, found))):

@@ -60,7 +60,7 @@ export function overview({ workspaces, parameters }) {
   const offset = Number(parameters.offset ?? 0);
   const rows = inFamilies(workspaces).slice(offset, offset + PAGE);
   const picture = h("div", {}, graph(rows, knownMerges));
-  // The first search for merges reads the whole event log, so the list does not wait for it.
+  // The first search for merges looks up each one's commit, so the list does not wait for it.
   get("merges").then(({ merges }) => fill(picture, graph(rows, (knownMerges = merges))),
     (error) => picture.append(h("p.error", {}, error.message)));
   const total = (field) => workspaces.reduce((sum, info) => sum + info[field], 0);
