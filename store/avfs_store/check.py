@@ -12,7 +12,7 @@ from avfs_store.errors import Damaged, Error, NotFound, quoted
 from avfs_store.fetching import NotFetched
 from avfs_store.ids import Kind, ObjectId, Reference, short
 from avfs_store.objects import Marker, Reader, marker_in
-from avfs_store.tables import Table, key_number, number_key
+from avfs_store.tables import Table, key_number
 from avfs_store.workspaces import Pointer, Workspace
 
 _REPORT_EVERY = 2000
@@ -172,16 +172,14 @@ class Check:
 
     def _events(self) -> Iterator[Problem]:
         previous, indexed = 0, events.merges_indexed(self._db)
+        listed = {key_number(key) for key, _ in self._db.rows(Table.MERGE_EVENTS)}
         for key, value in self._db.rows(Table.EVENTS):
-            logged = events.decode(value).events
-            if (before := key_number(key) - len(logged)) < previous:
+            batch = events.decode(value)
+            if key_number(key) - len(batch.events) < previous:
                 yield Problem(f"the events up to {key_number(key)} overlap the ones before")
-            for number, event in enumerate(logged, before + 1):
-                if number <= indexed and event.kind == "merge":
-                    with self._db.read() as txn:
-                        is_listed = txn.get(Table.MERGE_EVENTS, number_key(number)) is not None
-                    if not is_listed:
-                        yield Problem(f"event {number} is missing from the index of merges")
+            for number, event in batch.numbered(key_number(key)):
+                if event.kind == "merge" and number <= indexed and number not in listed:
+                    yield Problem(f"event {number} is missing from the index of merges")
             previous = key_number(key)
 
 

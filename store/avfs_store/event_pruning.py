@@ -39,9 +39,6 @@ def prune_events(
     def doomed(number: int, event: Event) -> bool:
         return number <= last and (not before or event.time < before) and is_file_event(event)
 
-    def numbered(key: bytes, batch: Batch) -> list[tuple[int, Event]]:
-        return list(enumerate(batch.events, key_number(key) - len(batch.events) + 1))
-
     records = ((key, events.decode(value)) for key, value in db.rows(Table.EVENTS))
     old = takewhile(lambda record: key_number(record[0]) - len(record[1].events) < last, records)
     while some := list(islice(old, _RECORDS_AT_ONCE)):
@@ -49,7 +46,8 @@ def prune_events(
         counts: Counter[tuple[WorkspaceId, str]] = Counter()
         changes = []
         for key, batch in some:
-            runs = [(gone, list(run)) for gone, run in groupby(numbered(key, batch), key=lambda pair: doomed(*pair))]
+            numbered = batch.numbered(key_number(key))
+            runs = [(gone, list(run)) for gone, run in groupby(numbered, key=lambda pair: doomed(*pair))]
             count = sum(len(run) for gone, run in runs if gone)
             if count and (only is None or batch.workspace_id in only):
                 counts[batch.workspace_id, batch.workspace] += count

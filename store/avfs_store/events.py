@@ -34,6 +34,10 @@ class Batch(msgspec.Struct, array_like=True, frozen=True):
     workspace: str
     events: Sequence[Event]
 
+    def numbered(self, last: int) -> Iterator[tuple[int, Event]]:
+        """`last` is the number in the record's key."""
+        return enumerate(self.events, last - len(self.events) + 1)
+
 
 class Logged(NamedTuple):
     number: int
@@ -84,11 +88,11 @@ def read(
     """The events numbered above `after` and up to `last`, of one workspace or of all, in order."""
     # A record that lacks these bytes need not be decoded, which is most of the cost of looking for a rare kind.
     marked = re.compile(b"|".join(re.escape(msgspec.msgpack.encode(kind)) for kind in kinds)).search
-    indexed = workspace_id is None and set(kinds) == {"merge"}
-    for end, value in _records_with_merges(db, after) if indexed else _records(db, workspace_id, after):
+    merges_only = workspace_id is None and set(kinds) == {"merge"}
+    for end, value in _records_with_merges(db, after) if merges_only else _records(db, workspace_id, after):
         if marked(data := codec.decompress(value)):
             batch = _BATCHES.decode(data)
-            for number, event in enumerate(batch.events, end - len(batch.events) + 1):
+            for number, event in batch.numbered(end):
                 if last is not None and number > last:
                     return
                 if number > after and (not kinds or event.kind in kinds):
