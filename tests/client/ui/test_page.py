@@ -6,57 +6,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from bench.browser import chromium
+from tests.support.pages import confirm, edit, show
 
 pytestmark = pytest.mark.outside
 
-expect.set_options(timeout=30_000)
 MARKUP = "<img src=x onerror=alert(1)>"
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="{}" height="9" onload="alert(1)"><script>alert(2)</script></svg>'
-
-
-@pytest.fixture(scope="module")
-def _tab():
-    with chromium() as browser:
-        yield browser.new_page()
-
-
-@pytest.fixture
-def page(_tab, server):
-    """Signed in. Any script error, alert, breach of the policy or request to another address fails the test."""
-    faults = []
-    watchers = {
-        "pageerror": lambda error: faults.append(error),
-        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "console": lambda message: "Content Security" in message.text and faults.append(message.text),
-        "request": lambda request: request.url.startswith(server.origin) or faults.append(request.url),
-    }
-    for event, watcher in watchers.items():
-        _tab.on(event, watcher)
-    _tab.goto(server.url)
-    _tab.wait_for_selector("#view[aria-busy=false]")
-    yield _tab
-    for event, watcher in watchers.items():
-        _tab.remove_listener(event, watcher)
-    _tab.goto("about:blank")
-    assert not faults
-
-
-def show(page, view):
-    page.goto(f"{page.url.partition('#')[0]}#/{view}")
-    page.reload()
-    page.wait_for_selector("#view[aria-busy=false]")
-
-
-def edit(ws, files, tool="Edit"):
-    with ws.call(tool, {"file": next(iter(files))}):
-        for path, data in files.items():
-            ws.write(path, data)
-
-
-def confirm(page):
-    page.locator("dialog button.primary").click()
-    expect(page.locator("dialog")).to_have_count(0)
 
 
 def test_workspaces_forks_and_merges_appear_in_the_graph(page, client):

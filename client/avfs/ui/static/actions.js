@@ -101,3 +101,5 @@ export function act(given, workspaces = []) {
 }
 
 export const actionButton = (text, request, key, workspaces) => h("button", { "data-key": key, onclick: () => act(request, workspaces) }, text);
+
+export const undoTurnButton = (ws, turn) => actionButton("Undo this turn", { ws, action: "undo-turn", turn });

@@ -9,7 +9,7 @@ import { forks } from "./forks.js";
 import { commits } from "./history.js";
 import { keepingPlace, listen } from "./keyboard.js";
 import { inFamilies, overview } from "./overview.js";
-import { current, link } from "./routes.js";
+import { current, link, setWorkspaces } from "./routes.js";
 import { timeline } from "./timeline.js";
 
 const TABS = new Map([
@@ -67,6 +67,7 @@ async function draw({ news = false } = {}) {
   try {
     if (!news) ({ position } = (await pulse()) ?? { position: null });
     ({ workspaces } = await get("workspaces"));
+    setWorkspaces(workspaces);
     const show = ws ? TABS.get(view)?.[1] : overview;
     content = show ? await show({ ws, parameters, workspaces }) : empty("There is no such view", "Choose one above.");
   } catch (error) {
@@ -97,7 +98,7 @@ async function watch(ticks = 0) {
     const now = await pulse();
     fill(element("connection"), now ? "Live" : "Offline").className = now ? "success" : "error";
     if (!now) position = null;
-    else if (before === turn && now.position !== position) {
+    else if (before === turn && (now.position !== position || document.querySelector("#view [data-live]"))) {
       position = now.position;
       await draw({ news: true });
     }

@@ -1,10 +1,32 @@
 // The address holds the whole state of a view: #/WORKSPACE/VIEW?parameters
+// A name can be used again, so each link also carries the start of its workspace's id.
+
+const ID_DIGITS = 12;
+let known = [];
+
+/** Tell `link` which workspaces exist now. */
+export function setWorkspaces(workspaces) {
+  known = workspaces;
+}
+
+export const workspaceNamed = (name) => known.find((info) => info.name === name);
+
+export const workspaceWithId = (id) => (id ? known.find((info) => info.id.startsWith(id)) : undefined);
 
 export const query = (parameters) =>
   new URLSearchParams(Object.entries(parameters ?? {}).filter(([, value]) => value))
     .toString().replace(/%2F|%40|%3A/g, decodeURIComponent);
 
-export const link = (ws, view, parameters) => `#/${ws}/${view}?${query(parameters)}`.replace(/\?$/, "");
+export function link(ws, view, parameters) {
+  const { id = workspaceNamed(ws)?.id, ...rest } = parameters ?? {};
+  return `#/${ws}/${view}?${query({ ...rest, id: id?.slice(0, ID_DIGITS) })}`.replace(/\?$/, "");
+}
+
+/** The address of the call that made a commit. With no call, or if its workspace is gone, that of the commit in `ws`. */
+export function originLink(ws, { workspace_id, call, commit }) {
+  const maker = call && workspaceWithId(workspace_id);
+  return maker ? link(maker.name, "timeline", { call }) : link(ws, "compare", { new: `@${commit.slice(0, 12)}` });
+}
 
 export function current() {
   const [path, ...rest] = location.hash.slice(2).split("?");
