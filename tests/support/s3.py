@@ -86,4 +86,4 @@ class _Forwarding(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(data)
 
-    do_GET = do_PUT = forward
+    do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = forward

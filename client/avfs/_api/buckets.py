@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from avfs._api import push
 from avfs._api.base import ClientHandle
+from avfs._api.remote_access import access
 from avfs_proto.v1 import remotes_pb2 as pb
 
 
@@ -16,5 +16,5 @@ class BucketMethods(ClientHandle):
         Later pushes are smaller, and hosts with the older avfs can no longer push or pull. `key` and `options` are as
         for `Workspace.push`.
         """
-        request = pb.UpgradeBucketRequest(remote=push.access(url, key, options, None))
+        request = pb.UpgradeBucketRequest(remote=access(url, key, options, None))
         return self._connection.unary("Remotes/UpgradeBucket", request, pb.UpgradeBucketResponse).format

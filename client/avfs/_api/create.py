@@ -8,7 +8,7 @@ from typing import IO
 from avfs import _wire
 from avfs._api.base import WorkspaceInfo, info_from, placement
 from avfs._api.deleting import DeletingMethods
-from avfs._api.push import secret
+from avfs._api.remote_access import secret
 from avfs._api.workspace import Workspace
 from avfs._progress import OnProgress
 from avfs_common.errors import Error, InvalidArgument, quoted

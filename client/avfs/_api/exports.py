@@ -7,7 +7,7 @@ from typing import IO
 
 from avfs import _wire
 from avfs._api.changes import ChangeMethods
-from avfs._api.push import secret
+from avfs._api.remote_access import secret
 from avfs._api.revisions import Revision
 from avfs._api.secrets import check_export
 from avfs._progress import OnProgress

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from avfs import _wire
 from avfs._api import push
 from avfs._api.base import ClientHandle, placement
+from avfs._api.remote_access import access
 from avfs._api.workspace import Workspace
 from avfs._progress import OnProgress
 from avfs_proto.v1 import remotes_pb2 as pb
@@ -35,7 +36,7 @@ class PullMethods(ClientHandle):
         """
         request = pb.PullRequest(
             workspace=_wire.text(name),
-            remote=push.access(url, key, options, remote_name),
+            remote=access(url, key, options, remote_name),
             take_over=take_over,
             lazy=lazy,
             placement=placement(at, mount),

@@ -68,7 +68,7 @@ class Bucket:
             # A remote that was wiped must not come back unencrypted by itself.
             key = encryption.derive(secret, Header.new(None).id) if secret else access.key
             pack = Pack(Header.new(key), key)
-            self._storage.put(_FORMAT, pack.header.encode() + pack.add(Frame.END), if_absent=True)
+            self._storage.create(_FORMAT, pack.header.encode() + pack.add(Frame.END))
             data = self._storage.get(_FORMAT)
             if key and data and data.startswith(pack.header.encode()):
                 access, secret = Access(access.url, access.options, key), b""
@@ -99,7 +99,7 @@ class Bucket:
 
         A back end that fails the test has only written the same bytes again.
         """
-        if self._storage.put(_FORMAT, self._format, if_absent=True):
+        if self._storage.create(_FORMAT, self._format):
             raise unconditional(self.url)
 
     def pointer_numbers(self, name: str, start: int = 0) -> list[int]:
@@ -134,7 +134,7 @@ class Bucket:
         """Write a pointer unless its number is taken, and return whether the number is now this pointer's."""
         pack = self.new_pack()
         data = pack.header.encode() + pack.add(Frame.POINTER, msgspec.msgpack.encode(pointer)) + pack.add(Frame.END)
-        if self._storage.put(f"workspaces/{pointer.name}/{pointer.number:016}", data, if_absent=True):
+        if self._storage.create(f"workspaces/{pointer.name}/{pointer.number:016}", data):
             return True
         # The request may have been repeated because its answer was lost.
         return self.pointer(pointer.name, pointer.number).nonce == pointer.nonce

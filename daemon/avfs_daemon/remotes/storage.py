@@ -1,25 +1,18 @@
-"""The few requests that avfs makes of object storage. This is the only module that knows obstore."""
+"""The few requests that avfs makes of object storage, and what each of them promises."""
 
 import os
 import re
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import timedelta
-from typing import Any
+from collections.abc import Mapping
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
-from avfs_common.atomic_write import sync_folder
 from avfs_common.errors import FailedPrecondition, InvalidArgument, quoted
-from avfs_common.extras import missing_extra
+from avfs_daemon.remotes.backend import Backend, Entry, Meter, unconditional
+from avfs_daemon.remotes.cloud_backend import CloudBackend
+from avfs_daemon.remotes.folder_backend import FolderBackend
 
-_CLIENT_OPTIONS = frozenset(("allow_http", "connect_timeout", "timeout", "proxy_url", "root_certificate"))
+__all__ = ["Entry", "Meter", "Missing", "Storage", "normal_url", "unconditional"]
+
 _URLS = "a remote is s3://BUCKET/FOLDER, gs://BUCKET/FOLDER, az://CONTAINER/FOLDER or file:///FOLDER"
-_RETRIES = {
-    "max_retries": 5,
-    "retry_timeout": timedelta(seconds=60),
-    "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=2), "base": 2},
-}
 
 
 def normal_url(url: str) -> str:
@@ -39,128 +32,74 @@ def normal_url(url: str) -> str:
     raise InvalidArgument(f"{quoted(url)} is not a remote", _URLS)
 
 
-class Meter:
-    """Counts the requests, bytes and objects of one push or pull. Threads share it."""
+class Missing(FailedPrecondition):
+    """The remote answered that it has no such object."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self.requests = self.sent = self.received = self.objects = 0
-
-    def add(self, *, requests: int = 0, sent: int = 0, received: int = 0, objects: int = 0) -> None:
-        with self._lock:
-            self.requests += requests
-            self.sent += sent
-            self.received += received
-            self.objects += objects
+    def __init__(self, message: str, hint: str = "", reason: str = "failed_precondition") -> None:
+        super().__init__(message, hint, reason)
 
 
 class Storage:
-    """A folder in object storage, which threads can share. Requests that fail temporarily are retried."""
+    """A folder in object storage, which threads can share. Requests that fail temporarily are retried.
+
+    An object counts as absent only if the back end says so. A missing bucket or a refusal raises.
+    """
 
     def __init__(self, url: str, options: Mapping[str, str], meter: Meter, *, create: bool = False) -> None:
-        try:
-            from obstore import exceptions, store
-        except ImportError:
-            raise missing_extra("remote", "reaching a remote", "obstore") from None
         self.url = url
         self.meter = meter
-        self._errors = exceptions
-        self._folder = os.fsdecode(unquote_to_bytes(url[7:])) if url.startswith("file://") else None
-        self._store: Any
-        if self._folder is not None:
-            if options:
-                raise InvalidArgument("a file:// remote takes no options")
-            with self._failing():
-                if create:
-                    os.makedirs(self._folder, mode=0o700, exist_ok=True)
-                self._store = store.LocalStore(self._folder)
-            return
-        client = {"timeout": "120s"} | {name: value for name, value in options.items() if name in _CLIENT_OPTIONS}
-        config = {name: value for name, value in options.items() if name not in _CLIENT_OPTIONS}
-        if config.get("endpoint", "").startswith("http://"):
-            client.setdefault("allow_http", "true")
-        if "endpoint" in config and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", config["endpoint"]):
-            raise InvalidArgument("the endpoint is not a URL", "write it as https://HOST or http://HOST:PORT")
-        opener: Any = store.from_url
-        try:
-            self._store = opener(url, config=config, client_options=client, retry_config=_RETRIES)
-        except (exceptions.BaseError, ValueError, TypeError) as error:
-            raise InvalidArgument(f"cannot use {url}: {_reason(error)}", "check the URL and its options") from None
+        self._backend: Backend
+        if not url.startswith("file://"):
+            self._backend = CloudBackend(url, options, meter)
+        elif options:
+            raise InvalidArgument("a file:// remote takes no options")
+        else:
+            self._backend = FolderBackend(url, os.fsdecode(unquote_to_bytes(url[7:])), meter, create=create)
 
     def get(self, path: str) -> bytes | None:
         """Return an object's bytes, or None if there is no such object."""
-        with self._request():
-            try:
-                data = bytes(self._store.get(path).bytes())
-            except (FileNotFoundError, self._errors.NotFoundError):
-                return None
-        self.meter.add(received=len(data))
+        data = self._backend.get(path)
+        self.meter.add(received=len(data or b""))
         return data
 
     def get_range(self, path: str, start: int, length: int) -> bytes:
-        with self._request():
-            data = bytes(self._store.get_range(path, start=start, length=length))
+        """Return part of an object, cut short where the object ends. Raises `Missing` if there is no such object."""
+        data = self._backend.get(path, start, length)
+        if data is None:
+            raise Missing(f"{self.url}/{path} is missing")
         self.meter.add(received=len(data))
         return data
 
-    def put(self, path: str, data: bytes, *, if_absent: bool = False) -> bool:
-        """Write an object. With `if_absent`, return False and write nothing if the object exists."""
-        with self._request():
-            try:
-                self._store.put(path, data, mode="create" if if_absent else "overwrite", use_multipart=False)
-            except (self._errors.AlreadyExistsError, self._errors.PreconditionError):
-                return False
-            except (NotImplementedError, self._errors.NotSupportedError):
-                raise unconditional(self.url) from None
-            self._sync(path)
+    def put(self, path: str, data: bytes) -> None:
+        """Write an object, over any that has its name. Returns only once the back end has stored it."""
+        self._backend.put(path, data)
         self.meter.add(sent=len(data))
-        return True
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write an object and return True, or return False if it exists.
+
+        The object that exists may be this call's own, if an answer was lost and the request was repeated.
+        """
+        created = self._backend.create(path, data)
+        self.meter.add(sent=len(data))
+        return created
+
+    def entries(self, folder: str, after: str = "", limit: int | None = None) -> list[Entry]:
+        """List the objects below a folder, at any depth, whose names sort after `after`: the first `limit`, in order.
+
+        A limit saves requests but not bytes, since a bucket always answers with a full page.
+        """
+        return [] if limit == 0 else self._backend.entries(folder, after, limit)
 
     def names(self, folder: str, after: str = "") -> list[str]:
-        """List the names in a folder that sort after `after`, in order."""
-        with self._request():
-            pages = self._store.list(folder, offset=f"{folder}/{after}" if after else None, chunk_size=1000)
-            return sorted(item["path"].rpartition("/")[2] for page in pages for item in page)
+        """List the names of a folder's `entries`."""
+        return [entry.name for entry in self.entries(folder, after)]
 
-    def _sync(self, path: str) -> None:
-        """Sync a local file and its folders. obstore does not, and a pointer must not outlast its packs in a crash."""
-        if self._folder is None:
-            return
-        with open(os.path.join(self._folder, path), "rb") as file:
-            os.fsync(file.fileno())
-        names = path.split("/")
-        for depth in reversed(range(len(names))):
-            sync_folder(os.path.join(self._folder, *names[:depth]))
+    def folders(self, folder: str) -> list[str]:
+        """List the names of a folder's direct subfolders, in order."""
+        return sorted(self._backend.folders(folder))
 
-    @contextmanager
-    def _request(self) -> Iterator[None]:
-        self.meter.add(requests=1)
-        with self._failing():
-            yield
-
-    @contextmanager
-    def _failing(self) -> Iterator[None]:
-        try:
-            yield
-        except (self._errors.PermissionDeniedError, self._errors.UnauthenticatedError) as error:
-            raise FailedPrecondition(
-                f"{self.url} refuses access: {_reason(error)}", "give the URL again, with credentials that it accepts"
-            ) from None
-        except (self._errors.BaseError, OSError, ValueError) as error:
-            raise FailedPrecondition(
-                f"the remote {self.url} failed: {_reason(error)}",
-                "check that it exists and can be reached, and try again: what has been moved is not moved twice",
-            ) from None
-
-
-def unconditional(url: str) -> FailedPrecondition:
-    """Make the error for a back end that has no create-only writes."""
-    return FailedPrecondition(
-        f"{url} cannot create an object only if it is absent, so two hosts could overwrite each other",
-        "use a back end that honours If-None-Match",
-    )
-
-
-def _reason(error: Exception) -> str:
-    # A server's answer can repeat the request, with its token.
-    return " ".join(re.split(r"Debug source|<Message>", str(error))[0].split())[:500]
+    def delete(self, paths: list[str]) -> None:
+        """Delete objects, in no particular order. Those that are absent are no error."""
+        if paths:
+            self._backend.delete(paths)

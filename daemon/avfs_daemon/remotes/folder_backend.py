@@ -1,0 +1,150 @@
+"""The back end of a file:// remote: objects as files, each on the disk before its write returns."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from avfs_common.atomic_write import sync_folder
+from avfs_daemon.remotes.backend import Entry, Meter, failed, unconditional
+
+# A file that is still being written. The first release gave it the suffix, so both skip the other's.
+_STAGED = re.compile(r"#[0-9]+\Z")
+_ATTEMPTS = 100
+
+
+class FolderBackend:
+    """A folder that several processes and hosts may use at once."""
+
+    def __init__(self, url: str, root: str, meter: Meter, *, create: bool) -> None:
+        self._url, self._root, self._meter = url, root, meter
+        try:
+            if create and not os.path.isdir(root):
+                os.makedirs(root, mode=0o700, exist_ok=True)
+                sync_folder(os.path.dirname(root))
+            self._require_root()
+        except OSError as error:
+            raise failed(url, str(error)) from None
+
+    def get(self, path: str, start: int = 0, length: int | None = None) -> bytes | None:
+        with self._request():
+            try:
+                with open(os.path.join(self._root, path), "rb") as file:
+                    file.seek(start)
+                    return file.read(length)
+            except FileNotFoundError:
+                self._require_root()
+                return None
+
+    def put(self, path: str, data: bytes) -> None:
+        with self._request(), self._staged(path, data) as staged:
+            os.replace(staged, os.path.join(self._root, path))
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._request(), self._staged(path, data) as staged:
+            try:
+                os.link(staged, os.path.join(self._root, path))
+            except FileExistsError:
+                return False
+            except OSError as error:
+                if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise unconditional(self._url) from None
+                raise
+        return True
+
+    def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
+        with self._request():
+            return list(islice(self._walk(folder, "", after), limit))
+
+    def folders(self, folder: str) -> list[str]:
+        with self._request():
+            names = [name for name in self._children(folder) if name.endswith("/")]
+            return [name[:-1] for name in names if any(self._walk(folder, name, ""))]
+
+    def delete(self, paths: list[str]) -> None:
+        with self._request():
+            self._require_root()
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    os.unlink(os.path.join(self._root, path))
+            # The longest first, so that a folder is tried after those inside it.
+            for folder in sorted({folder for path in paths for folder in _parents(path)}, key=len, reverse=True):
+                if not (folder and self._remove_if_empty(folder)):
+                    with suppress(FileNotFoundError):
+                        sync_folder(os.path.join(self._root, folder))
+
+    def _remove_if_empty(self, folder: str) -> bool:
+        try:
+            os.rmdir(os.path.join(self._root, folder))
+        except OSError:
+            return False
+        return True
+
+    def _walk(self, folder: str, prefix: str, after: str) -> Iterator[Entry]:
+        """Yield the objects below `folder/prefix` in name order, and open no folder that lies wholly before `after`."""
+        for child in self._children(os.path.join(folder, prefix)):
+            name = prefix + child
+            if name.endswith("/"):
+                if name > after or after.startswith(name):
+                    yield from self._walk(folder, name, after)
+            elif name > after:
+                with suppress(FileNotFoundError):
+                    status = os.stat(os.path.join(self._root, folder, name))
+                    yield Entry(name, status.st_size, status.st_mtime_ns)
+
+    def _children(self, folder: str) -> list[str]:
+        """List a folder in order. A subfolder's name ends with a slash, and so sorts where its objects do."""
+        try:
+            with os.scandir(os.path.join(self._root, folder)) as found:
+                return sorted(item.name + "/" * item.is_dir() for item in found if not _STAGED.search(item.name))
+        except FileNotFoundError:
+            self._require_root()
+            return []
+
+    @contextmanager
+    def _staged(self, path: str, data: bytes) -> Iterator[str]:
+        """Give a synced file beside `path` that holds `data`. Afterwards, remove it and sync the folders above."""
+        staged = os.path.join(self._root, f"{path}#{int.from_bytes(os.urandom(7))}")
+        try:
+            with open(self._open_new(staged, path), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield staged
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(staged)
+        for folder in reversed(_parents(path)):
+            with suppress(FileNotFoundError):  # deleted meanwhile, with the object
+                sync_folder(os.path.join(self._root, folder))
+
+    def _open_new(self, staged: str, path: str) -> int:
+        # A delete elsewhere may remove a folder again while it is still empty.
+        for _ in range(_ATTEMPTS):
+            with suppress(FileNotFoundError):
+                return os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self._require_root()
+            for folder in _parents(path)[1:]:
+                with suppress(FileExistsError, FileNotFoundError):
+                    os.mkdir(os.path.join(self._root, folder))
+        raise FileNotFoundError(errno.ENOENT, "cannot make the folder of", path)
+
+    def _require_root(self) -> None:
+        """Raise if the remote itself is gone, which must not pass for one absent object."""
+        os.stat(os.path.join(self._root, ""))
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        self._meter.add(requests=1)
+        try:
+            yield
+        except OSError as error:
+            raise failed(self._url, str(error)) from None
+
+
+def _parents(path: str) -> list[str]:
+    """List the folders above an object, from the remote's own, which is the empty name."""
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(len(names))]
