@@ -51,6 +51,13 @@ def guard(request_id: str | None, if_head: str | None) -> Guard:
     return Guard(request_id=text(request_id or ""), if_head=text(if_head or ""))
 
 
+def version(expected: str | None) -> str:
+    """Encode an expected version. As with a head, an empty one must not switch the condition off."""
+    if expected == "":
+        raise InvalidArgument("the expected version is empty", "give what version() or a dry run returned")
+    return text(expected or "")
+
+
 def count(what: str, value: int) -> int:
     """Check that a number fits an unsigned field. `what` names it in the error."""
     if not 0 <= value < 1 << 63:

@@ -33,6 +33,7 @@ class Reason(StrEnum):
     NOT_A_FOLDER = auto()
     FOLDER_NOT_EMPTY = auto()
     HEAD_MOVED = auto()
+    VERSION_CHANGED = auto()
     MERGE_CONFLICT = auto()
     CALL_OPEN = auto()
     CALL_ENDED = auto()

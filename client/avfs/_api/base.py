@@ -12,7 +12,7 @@ from avfs._api import revisions
 from avfs._api.revisions import Revision
 from avfs._transport.connection import Connection
 from avfs_common import mountinfo
-from avfs_common.errors import FailedPrecondition, InvalidArgument, Reason, Unreachable
+from avfs_common.errors import FailedPrecondition, InvalidArgument, Reason, Unreachable, daemon_too_old
 from avfs_proto.v1 import workspaces_pb2 as pb
 
 
@@ -61,6 +61,8 @@ class WorkspaceInfo:
     """The stored bytes past which its oldest commits are pruned."""
     purged: tuple[str, ...] = ()
     """The paths whose contents a purge has taken out of it, or out of its history."""
+    parent_id: str | None = None
+    """The id of the workspace that it was forked from. The name in `forked_from` may be another's by now."""
 
 
 def info_from(message: pb.Workspace) -> WorkspaceInfo:
@@ -80,6 +82,7 @@ def info_from(message: pb.Workspace) -> WorkspaceInfo:
         source=message.source or None,
         known_paths=tuple(message.known_paths),
         forked_from=message.forked_from or None,
+        parent_id=message.parent_id or None,
         fork_point=message.fork_point or None,
         idle=message.idle,
         mount_error=message.mount_error or None,
@@ -150,6 +153,18 @@ class WorkspaceHandle:
         """Ask the daemon for the workspace's current state and settings."""
         answer = self._connection.unary("Workspaces/Get", pb.GetRequest(workspace=self.name), pb.GetResponse)
         return self._remember(answer.workspace)
+
+    def version(self) -> str:
+        """Return a digest of the workspace's id, head, snapshot names and live state.
+
+        Read it before you look at the workspace. A change with `if_version` then acts on what you saw, or not at all.
+        """
+        request = pb.GetRequest(workspace=self.name, with_version=True)
+        answer = self._connection.unary("Workspaces/Get", request, pb.GetResponse)
+        if not answer.version:
+            raise daemon_too_old()
+        self._remember(answer.workspace)
+        return answer.version
 
     def __repr__(self) -> str:
         return f"<avfs.Workspace {self.name}>"

@@ -37,6 +37,8 @@ class BlameLine:
     """The first 1,000 characters of that turn's prompt."""
     agent: str | None = None
     subagent: str | None = None
+    workspace_id: str | None = None
+    """The id of `workspace`, whose name may be another's by now."""
 
 
 class BlameMethods(WorkspaceHandle):
@@ -63,6 +65,7 @@ class BlameMethods(WorkspaceHandle):
                     prompt=run.prompt if run.HasField("prompt") else None,
                     agent=run.agent or None,
                     subagent=run.subagent or None,
+                    workspace_id=commit.workspace_id or None,
                 )
                 for piece in BytesIO(run.text):
                     if last.endswith(b"\n"):

@@ -1,7 +1,7 @@
 """Putting a workspace's work on a branch of the user's git repository."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from typing import Literal
 from avfs import _wire
 from avfs._api.exports import ExportMethods
 from avfs._api.unapplied import UnappliedMethods
-from avfs_common.errors import FailedPrecondition, InvalidArgument, quoted
+from avfs_common.errors import Conflict, FailedPrecondition, InvalidArgument, Reason, quoted
 from avfs_proto.v1 import branches_pb2 as pb
 
 _STEPS = {None: pb.BRANCH_STEPS_UNSPECIFIED, "call": pb.BRANCH_STEPS_CALLS, "turn": pb.BRANCH_STEPS_TURNS}
@@ -38,6 +38,10 @@ class AppliedBranch:
     """Each changed path that is neither ignored nor on the branch, with the reason."""
     dry_run: bool
     notices: tuple[str, ...]
+    changed: tuple[str, ...] = ()
+    """The paths that the new commits change, counted from the folder."""
+    folder_version: str = ""
+    """Stands for where the branch was and what it is to hold. Give it as `if_folder_version`."""
 
 
 class BranchMethods(ExportMethods, UnappliedMethods):
@@ -46,12 +50,15 @@ class BranchMethods(ExportMethods, UnappliedMethods):
         branch: str,
         folder: _wire.PathLike | None = None,
         *,
+        paths: Iterable[_wire.PathLike] = (),
         per: Literal["turn", "call"] | None = None,
         message: str | None = None,
         allow_secrets: bool = False,
         dry_run: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
+        if_folder_version: str | None = None,
     ) -> AppliedBranch:
         """Put the agent's git commits on a branch of the folder's repository, with one more for uncommitted work.
 
@@ -59,6 +66,8 @@ class BranchMethods(ExportMethods, UnappliedMethods):
         touched. A branch that is checked out, or that cannot be fast-forwarded, raises `Conflict`.
         `per` makes a commit of each turn or call in which the agent made none. `message` is that of the last commit.
         Unless `allow_secrets`, a file that holds a secret is left out, and a commit that holds one is refused.
+        `paths` limits the uncommitted work that is taken; the agent's commits always come whole. With a dry run's
+        `folder_version` as `if_folder_version`, it raises `Conflict` if the branch would now come out otherwise.
         """
         from avfs._branches.delivery import Delivery, Options  # Slow to load, and few commands need them.
         from avfs._branches.source import Source
@@ -70,24 +79,32 @@ class BranchMethods(ExportMethods, UnappliedMethods):
             raise InvalidArgument(f"no folder is named for {self.name}", "give the folder of your repository")
         if per not in _STEPS:
             raise InvalidArgument(f"a commit can be made per 'turn' or per 'call', not per {per!r}")
-        options = Options(self.name, _STEPS[per], (message or "").strip(), allow_secrets)
+        selected = tuple(os.path.normpath(path) for path in _wire.paths(paths))
+        options = Options(self.name, _STEPS[per], (message or "").strip(), allow_secrets, selected)
+        expected = _wire.version(if_folder_version)
         try:
             target = Target(given, branch)
             if dry_run:
                 self._require_head(if_head)
+                if _wire.version(if_version) and if_version != self.version():
+                    raise _changed(self.name)
                 revision = self.name
             else:
-                revision = f"{self.name}@{self.snapshot('Before the apply', request_id=request_id, if_head=if_head)}"
+                saved = self.snapshot("Before the apply", request_id=request_id, if_head=if_head, if_version=if_version)
+                revision = f"{self.name}@{saved}"
             with ExitStack() as held:
                 delivery = Delivery(
                     Source(self._connection, revision, git_settings.facts(given)), target, options, held
                 )
                 subjects = [delivery.objects.commit(it).message.strip().partition(b"\n")[0] for it in delivery.commits]
+                changed, version = delivery.changed(), delivery.version()
+                if expected and expected != version:
+                    raise _changed(f"the repository in {quoted(given)}")
                 if not dry_run:
                     delivery.write()
         except OSError as error:
             raise FailedPrecondition(f"cannot write the branch in {quoted(given)}: {error}") from None
-        if not (dry_run or delivery.left_out):
+        if not (dry_run or delivery.left_out or delivery.is_partial):
             self._record_branch(revision.partition("@")[2], os.fsdecode(target.branch))
         return AppliedBranch(
             branch=os.fsdecode(target.branch),
@@ -100,4 +117,10 @@ class BranchMethods(ExportMethods, UnappliedMethods):
             left_out={os.fsdecode(path): reason for path, reason in delivery.left_out.items()},
             dry_run=dry_run,
             notices=tuple(delivery.notices),
+            changed=tuple(map(os.fsdecode, changed)),
+            folder_version=version,
         )
+
+
+def _changed(what: str) -> Conflict:
+    return Conflict(f"{what} has changed, so nothing was done", "look at it again", Reason.VERSION_CHANGED)

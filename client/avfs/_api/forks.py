@@ -24,6 +24,7 @@ class ForkMethods(WorkspaceHandle):
         ttl: float | timedelta | None = None,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
     ) -> Self:
         """Make a new workspace with this one's files and history, at `revision` or else at the live state.
 
@@ -41,6 +42,7 @@ class ForkMethods(WorkspaceHandle):
             ttl=ttl,
             request_id=request_id,
             if_head=if_head,
+            if_version=if_version,
         )
         return fork
 
@@ -56,6 +58,7 @@ class ForkMethods(WorkspaceHandle):
         ttl: float | timedelta | None = None,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
     ) -> list[Self]:
         """Make a fork for each name, all of the same state. The options are those of `fork`; `at` needs one name."""
         request = pb.ForkRequest(
@@ -66,6 +69,7 @@ class ForkMethods(WorkspaceHandle):
             quota=None if quota is None else _wire.count("a quota", quota),
             ttl=None if ttl is None else _wire.duration("a time to live", ttl),
             guard=_wire.guard(request_id, if_head),
+            if_version=_wire.version(if_version),
         )
         answer = self._connection.unary("Workspaces/Fork", request, pb.ForkResponse)
         # An older daemon skips the fields that it does not know, and says nothing.

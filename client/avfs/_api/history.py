@@ -29,6 +29,8 @@ class Commit:
     tool: str | None
     pruned: bool
     """Whether its files have been dropped to save space."""
+    workspace_id: str | None = None
+    """The id of the workspace that made it. Its name may be another's by now."""
 
 
 def _commit_from(message: pb.Commit) -> Commit:
@@ -43,12 +45,19 @@ def _commit_from(message: pb.Commit) -> Commit:
         call=message.call or None,
         tool=message.tool or None,
         pruned=message.pruned,
+        workspace_id=message.workspace_id or None,
     )
 
 
 class HistoryMethods(WorkspaceHandle):
     def snapshot(
-        self, message: str = "", *, name: str | None = None, request_id: str | None = None, if_head: str | None = None
+        self,
+        message: str = "",
+        *,
+        name: str | None = None,
+        request_id: str | None = None,
+        if_head: str | None = None,
+        if_version: str | None = None,
     ) -> str:
         """Save the live state as a commit, unless the head holds that state already, and return the commit's id.
 
@@ -59,6 +68,7 @@ class HistoryMethods(WorkspaceHandle):
             message=_wire.text(message),
             name=_wire.text(name or ""),
             guard=_wire.guard(request_id, if_head),
+            if_version=_wire.version(if_version),
         )
         answer = self._connection.unary("History/Snapshot", request, pb.SnapshotResponse)
         self._notices = tuple(answer.notices)
@@ -71,13 +81,19 @@ class HistoryMethods(WorkspaceHandle):
         *,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
     ) -> str:
         """Set the live state, or only `paths`, back to a revision. Return the commit that holds the state before."""
         target = self._revision(revision)
         # The daemon changes the workspace that the revision names, and that must be this one.
         if target.partition("@")[0] != self.name:
             raise InvalidArgument(f"{quoted(target)} is not a revision of {self.name}", "fork that revision instead")
-        request = pb.RestoreRequest(revision=target, paths=_wire.paths(paths), guard=_wire.guard(request_id, if_head))
+        request = pb.RestoreRequest(
+            revision=target,
+            paths=_wire.paths(paths),
+            guard=_wire.guard(request_id, if_head),
+            if_version=_wire.version(if_version),
+        )
         answer = self._connection.unary("History/Restore", request, pb.RestoreResponse)
         self._notices = tuple(answer.notices)
         return answer.before

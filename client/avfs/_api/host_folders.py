@@ -27,18 +27,23 @@ class HostMethods(WorkspaceHandle):
         fold: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
+        if_folder_version: str | None = None,
     ) -> Merged:
         """Merge this workspace's changes into the folder that it, or an ancestor, came from.
 
         Edits made in the folder since then are kept. `paths` limits the merge. `.git` is never written, and
         git-ignored paths only with `ignored`.
-        Conflicts and dry runs are as for `merge`, with the folder as "ours".
+        Conflicts and dry runs are as for `merge`, with the folder as "ours". With a dry run's `folder_version` as
+        `if_folder_version`, it raises `Conflict` if the folder has changed since.
         """
         request = pb.ApplyRequest(
             paths=_wire.paths(paths),
             ignored=ignored,
             reporting=reporting(dry_run, detail, fold),
             guard=_wire.guard(request_id, if_head),
+            if_version=_wire.version(if_version),
+            if_folder_version=_wire.version(if_folder_version),
         )
         return self._write_folder(folder, request, undoing=False)
 

@@ -50,6 +50,10 @@ class Merged:
     """The call that an undo takes back."""
     call: int | None
     """The undo's own call."""
+    redo_base: str | None = None
+    """Set if the revision was merged before a restore or an undo. With this `base`, a merge brings that work back."""
+    folder_version: str | None = None
+    """For an apply: stands for the host folder as it was read. Give it as `if_folder_version`."""
 
 
 def _conflict_from(message: pb.MergeConflict) -> MergeConflict:
@@ -90,6 +94,8 @@ def merged_from(stream: Iterable[pb.MergeResponse]) -> Merged:
         base=summary.base or None,
         undone=summary.undone or None,
         call=summary.call or None,
+        redo_base=summary.redo_base or None,
+        folder_version=summary.folder_version or None,
     )
 
 
@@ -120,6 +126,8 @@ class MergeMethods(WorkspaceHandle):
         fold: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
+        if_source_version: str | None = None,
     ) -> Merged:
         """Merge a revision, such as a fork, into this workspace.
 
@@ -127,6 +135,7 @@ class MergeMethods(WorkspaceHandle):
         `resolve` settles each conflict: `ours` keeps this workspace's side, `theirs` takes the revision's, and
         `markers` writes both into the file. `base` replaces the common ancestor. The changes have patches in a dry
         run, and otherwise only if `detail` asks. `detail` and `fold` are as for `diff`.
+        `if_source_version` is the `version()` that the workspace whose live state is merged must have.
         """
         request = pb.MergeRequest(
             revision=self._revision(revision),
@@ -135,6 +144,8 @@ class MergeMethods(WorkspaceHandle):
             resolution=resolution(resolve),
             reporting=reporting(dry_run, detail, fold),
             guard=streamed_guard(request_id, if_head),
+            if_version=_wire.version(if_version),
+            if_source_version=_wire.version(if_source_version),
         )
         return merged_from(self._connection.stream("Merges/Merge", request, pb.MergeResponse))
 
@@ -148,6 +159,7 @@ class MergeMethods(WorkspaceHandle):
         fold: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
     ) -> Merged:
         """Take back one call's changes and keep later work. The default is the last call with changes left to undo.
 
@@ -161,5 +173,6 @@ class MergeMethods(WorkspaceHandle):
             force=force,
             reporting=reporting(dry_run, detail, fold),
             guard=streamed_guard(request_id, if_head),
+            if_version=_wire.version(if_version),
         )
         return merged_from(self._connection.stream("Merges/Undo", request, pb.MergeResponse))

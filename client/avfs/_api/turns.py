@@ -135,6 +135,7 @@ class TurnMethods(WorkspaceHandle):
         fold: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
+        if_version: str | None = None,
     ) -> UndoneTurn:
         """Take back all of a turn's changes as one call, and keep other work. The default is the last turn with any.
 
@@ -146,6 +147,7 @@ class TurnMethods(WorkspaceHandle):
             force=force,
             reporting=reporting(dry_run, detail, fold),
             guard=streamed_guard(request_id, if_head),
+            if_version=_wire.version(if_version),
         )
         first = pb.UndoTurnResponse()
 

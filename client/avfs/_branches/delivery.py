@@ -4,8 +4,9 @@ The agent's commits keep their ids. What it left uncommitted goes on top, so a l
 commit that the agent never had. It then joins the two with a merge commit, and the branch still only moves forward.
 """
 
+import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
@@ -17,7 +18,7 @@ from avfs._branches.loose_work import LooseWork, Settings
 from avfs._branches.source import Source
 from avfs._branches.submodules import Submodules
 from avfs._branches.target import Target
-from avfs._branches.trees import Trees
+from avfs._branches.trees import FOLDER, Entry, Trees
 from avfs._import import git_layout
 from avfs_common.errors import Conflict, quoted
 from avfs_proto.v1 import branches_pb2 as pb
@@ -31,6 +32,8 @@ class Options:
     steps: pb.BranchSteps.ValueType
     message: str
     allow_secrets: bool
+    paths: tuple[bytes, ...] = ()
+    """If there are any, only the uncommitted work at or below these paths is taken."""
 
 
 class Delivery:
@@ -50,6 +53,8 @@ class Delivery:
         self._loose = LooseWork(source, self.objects, self._submodules, target.prefix, settings)
         self._committer = Committer(self.objects, target.config, options.workspace)
         self.left_out: dict[bytes, str] = {}
+        self.is_partial = False
+        """Whether the options' paths leave some of the work off the branch."""
         self.old = refs.read(target.layout, target.ref)
         self._earlier = commits.made_from(self.objects, self.old) if self.old else None
         self._plan = source.plan(options.steps, self._earlier.commit if self._earlier else "")
@@ -73,6 +78,15 @@ class Delivery:
 
         if self.new != self.old:
             refs.move(self._target.layout, self._target.ref, self.old, self.new, log, save)
+
+    def changed(self) -> list[bytes]:
+        """List the paths that the new commits change."""
+        return sorted(self._changed(self.old or self._start, self.new))
+
+    def version(self) -> str:
+        """Return a digest of where the branch is, what it builds on, and the files that it is to hold."""
+        parts = (self._target.ref, self.old, self._start, self._base, self.objects.tree_of(self.new))
+        return hashlib.sha256(b" ".join(parts)).hexdigest()
 
     def _copy_agent_commits(self) -> bytes:
         copied = AgentCommits(self._source, b"", self.objects, allow_secrets=self._options.allow_secrets)
@@ -101,7 +115,7 @@ class Delivery:
             return tip
         for commit, parts in groupby(self._plan.steps, lambda step: step.commit):
             step, *rest = parts
-            paths = {path for part in (step, *rest) for path in part.paths}
+            paths = self._selected({path for part in (step, *rest) for path in part.paths})
             if self._has_repository or step.before_refresh:  # What has been committed since is newer than the step.
                 paths -= self._changed(step.head or self._start, base)
             tree, _ = self._loose.tree(store.tree_of(tip), paths, commit=commit)
@@ -114,8 +128,26 @@ class Delivery:
 
     def _final_tree(self, delivered: bytes) -> bytes:
         base = self.objects.tree_of(self._base)
-        tree, self.left_out = self._loose.tree(base, self._touched(), delivered=delivered)
+        touched = self._touched()
+        selected = self._selected(touched)
+        tree, self.left_out = self._loose.tree(base, selected, delivered=delivered)
+        if others := touched - selected:  # They stay as the branch has them.
+            in_git = [os.path.join(self._target.prefix, path) for path in others]
+            kept = {path: self._trees.find(delivered or base, path) for path in in_git}
+            tree = self._trees.edited(tree, {path: it for path, it in kept.items() if self._differs(tree, path, it)})
+            self.is_partial = True
         return tree
+
+    def _differs(self, tree: bytes, path: bytes, wanted: Entry | None) -> bool:
+        """Whether a tree needs an edit to have `wanted` at a path. A folder comes and goes with its files."""
+        found = self._trees.find(tree, path)
+        return found != wanted and all(entry.mode != FOLDER for entry in (found, wanted) if entry)
+
+    def _selected(self, paths: set[bytes]) -> set[bytes]:
+        chosen = set(self._options.paths)
+        if not chosen or b"." in chosen:
+            return paths
+        return {path for path in paths if not chosen.isdisjoint(_with_parents(path))}
 
     def _touched(self) -> set[bytes]:
         """Return the paths that the workspace's work may have changed. Any other is as committed, or is the user's."""
@@ -180,6 +212,12 @@ class Delivery:
                 notices.append(f"the branch also holds what you had not committed at the import in {_some(theirs)}")
         if self._committer.is_nameless and self.new != self._base:
             notices.append("git's user.name or user.email is not set, so the new commits are in the workspace's name")
+
+
+def _with_parents(path: bytes) -> Iterator[bytes]:
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]
 
 
 def _some(names: Collection[bytes]) -> str:

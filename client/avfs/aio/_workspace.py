@@ -129,4 +129,5 @@ class Workspace:
     undo_turn = twin(Blocking.undo_turn)
     unmount = twin(Blocking.unmount)
     upload = twin(Blocking.upload)
+    version = twin(Blocking.version)
     write = twin(Blocking.write)

@@ -113,10 +113,12 @@ class Lifecycle:
         for fork in forks:
             self.check_new(fork.name, placement)
         with self._supervisor.holding(parent):
+            if request.if_version:
+                self._supervisor.live_state(parent)  # So that the check sees every write.
             guards.check_head(self._db, parent, request)
             if commit_id is None:
                 snapshot = Snapshot(f"Before forking {forks[0].name}", cause="before-fork")
-                commit_id = self._supervisor.perform(parent, snapshot).commit
+                commit_id = self._supervisor.perform(parent, snapshot, Conditions(if_version=request.if_version)).commit
             with self._db.read() as txn:
                 pointer = workspaces.pointer(txn, parent)
         forks = [replace(fork, fork_point=commit_id) for fork in forks]

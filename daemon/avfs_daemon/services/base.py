@@ -1,5 +1,6 @@
 """What all services share: their base class, the caller, guards and batching."""
 
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import ClassVar, TypeVar
 from blake3 import blake3
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from avfs_common.errors import InvalidArgument, quoted
 from avfs_daemon.auth import token_scope
@@ -23,6 +25,7 @@ from avfs_store.records.receipts import MAX_REQUEST_ID_BYTES, Conditions
 M = TypeVar("M", bound=Message)
 
 _BATCH_BYTES = 256 << 10
+_VERSION = re.compile("[0-9a-f]{32}")
 
 CALLER_PID: ContextVar[int] = ContextVar("caller_pid", default=0)
 """The process that sent the request under way, or 0 if its transport does not say."""
@@ -65,14 +68,25 @@ def conditions(guard: Guard, request: Message) -> Conditions:
     """Turn a request's guard into the store's conditions. A retry must repeat `request` exactly."""
     if guard.if_head and not names.COMMIT_DIGITS.fullmatch(guard.if_head):
         raise InvalidArgument(f"{quoted(guard.if_head)} is not a commit id", "give 8 or more of its hex digits")
+    # Only the requests that can check a version exactly have this field.
+    expected = Conditions(
+        if_head=guard.if_head.lower(), pid=CALLER_PID.get(), if_version=version(getattr(request, "if_version", ""))
+    )
     if not guard.request_id:
-        return Conditions(if_head=guard.if_head.lower(), pid=CALLER_PID.get())
+        return expected
     names.check_length("the request id", guard.request_id, MAX_REQUEST_ID_BYTES)
     content = request.DESCRIPTOR.full_name.encode() + b"\0" + request.SerializeToString(deterministic=True)
     # Each scope has request ids of its own, so that a token can neither see nor use up those of others.
     scoped = token_scope.scoped()
     prefix = f"{scoped.scope.hex()}\0" if scoped and scoped.scope else ""
-    return Conditions(prefix + guard.request_id, blake3(content).digest(16), guard.if_head.lower(), CALLER_PID.get())
+    return replace(expected, id=prefix + guard.request_id, fingerprint=blake3(content).digest(16))
+
+
+def version(given: str) -> str:
+    """Check the form of a workspace's version in a request. Empty sets no condition."""
+    if given and not _VERSION.fullmatch(given):
+        raise InvalidArgument(f"{quoted(given[:64])} is not a workspace's version", "a version has 32 hex digits")
+    return given
 
 
 def batches(messages: Iterable[M]) -> Iterator[list[M]]:

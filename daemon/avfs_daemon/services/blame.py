@@ -62,7 +62,7 @@ class Blames(Service):
 
     def _live(self, workspace: Workspace, head: ObjectId, path: bytes) -> api.BlameRun:
         """Describe the lines that no commit has yet. They go to the file's one owner, or else to the only open call."""
-        origin = api.BlameRun(commit=Commit(workspace=workspace.name))
+        origin = api.BlameRun(commit=Commit(workspace=workspace.name, workspace_id=workspace.id.hex()))
         with self.core.db.read() as txn:
             numbers = owners.uncommitted(txn, workspace.id, head).of(path) or tuple(calls.holders(txn, workspace.id))
             call = calls.get(txn, workspace.id, numbers[0]) if len(numbers) == 1 else None

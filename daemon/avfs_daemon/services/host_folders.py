@@ -83,6 +83,7 @@ class Hosts(Service):
     def apply(self, request: api.ApplyRequest, caller: Caller) -> Iterator[api.ApplyResponse]:
         folder, guard = self._folder(request.folder, request.facts), _conditions(request)
         if guards.earlier_result(self.core.db, guard) is None:
+            folder.check_version(request.if_folder_version)
             selection, dry_run = Selection(request.paths), request.reporting.dry_run
             planning = apply.plan(folder, selection, guard, ignored=request.ignored, dry_run=dry_run)
             yield from _plan_responses(folder, planning, request.reporting)
@@ -98,6 +99,9 @@ class Hosts(Service):
             raise InvalidArgument("an apply is undone whole, so the request can have no paths")
         folder, guard = self._folder(request.folder, request.facts), _undo_conditions(request)
         if guards.earlier_result(self.core.db, guard) is None:
+            if guard.if_version:
+                self.core.save_writes(folder.workspace)
+            folder.check_version(request.if_folder_version)
             yield from _plan_responses(folder, apply.plan_undo(folder, guard), request.reporting)
 
     @rule(admin=True)
@@ -149,7 +153,7 @@ def _plan_responses(
     folder: Folder, planning: AbstractContextManager[ApplyPlan], reporting: Reporting
 ) -> Iterator[api.ApplyResponse]:
     with planning as plan:
-        for part in responses(plan.report, reporting):
+        for part in responses(plan.report._replace(folder_version=folder.head.hex()), reporting):
             yield api.ApplyResponse(report=part)
         if plan.refusal and not reporting.dry_run:
             raise plan.refusal

@@ -5,7 +5,7 @@ from itertools import chain
 
 from avfs_common.errors import InvalidArgument
 from avfs_daemon.auth.required_access import rule
-from avfs_daemon.services.base import Caller, Service, batches, conditions
+from avfs_daemon.services.base import Caller, Service, batches, conditions, version
 from avfs_daemon.services.history import change_messages, folds_moves, key_change_messages
 from avfs_daemon.workflows import merges
 from avfs_daemon.workflows.merges import Report
@@ -31,7 +31,10 @@ class Merges(Service):
         core, guard, dry_run = self.core, conditions(request.guard, request), request.reporting.dry_run
         target, source = core.workspace(request.into), core.resolve(request.revision)
         base, how = core.resolve(request.base) if request.base else None, resolution(request.resolution)
-        with merges.merge(core, target, source, request.revision, base, how, guard, dry_run=dry_run) as merged:
+        expected = version(request.if_source_version)
+        with merges.merge(
+            core, target, source, request.revision, base, how, guard, dry_run=dry_run, source_version=expected
+        ) as merged:
             yield from responses(merged, request.reporting)
 
     @rule(writes="workspace")
@@ -53,7 +56,7 @@ def resolution(given: api.Resolution.ValueType) -> Resolution:
 
 def responses(merged: Report, reporting: api.Reporting) -> Iterator[api.MergeResponse]:
     """Stream a report: the summary, and then conflicts, stale reads and changes."""
-    reader, workspace, outcome, old, new, stale_reads = merged
+    reader, workspace, outcome, old, new, stale_reads, folder_version = merged
     summary = api.MergeSummary(
         before=outcome.before.hex(),
         after=outcome.after.hex(),
@@ -61,6 +64,8 @@ def responses(merged: Report, reporting: api.Reporting) -> Iterator[api.MergeRes
         undone=outcome.undone,
         call=outcome.call,
         notices=outcome.notices,
+        redo_base=outcome.redo_base.hex(),
+        folder_version=folder_version,
     )
     yield api.MergeResponse(summary=summary)
     for conflicts in batches(map(_conflict, outcome.conflicts)):

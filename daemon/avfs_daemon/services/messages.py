@@ -79,6 +79,7 @@ def commit(commit_id: ObjectId, found: Commit, names: Sequence[str] = ()) -> his
         tool=found.tool if found.call else "",
         names=names,
         generation=found.generation,
+        workspace_id=found.workspace_id.hex(),
     )
 
 

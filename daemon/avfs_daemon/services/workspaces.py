@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from avfs_common.errors import InvalidArgument, NotFound
 from avfs_daemon.auth import token_scope
 from avfs_daemon.auth.required_access import rule
-from avfs_daemon.core import Core
+from avfs_daemon.core import Core, Revision
 from avfs_daemon.lifecycle import workspace_settings
 from avfs_daemon.lifecycle.placement import Placement
 from avfs_daemon.secrets import scan, vault
@@ -20,8 +20,8 @@ from avfs_daemon.services.import_stream import Importer
 from avfs_daemon.system import processes, users
 from avfs_daemon.workflows import deleting
 from avfs_proto.v1 import workspaces_pb2 as api
-from avfs_store.db.ids import WorkspaceId
-from avfs_store.history import commits, deleted, names
+from avfs_store.db.ids import Kind, WorkspaceId
+from avfs_store.history import commits, deleted, names, workspaces
 from avfs_store.history.commits import State
 from avfs_store.history.workspaces import Workspace
 from avfs_store.tree.entries import ROOT_INODE, empty_folder
@@ -102,7 +102,11 @@ class Workspaces(Service):
 
     @rule(reads="workspace")
     def get(self, request: api.GetRequest, caller: Caller) -> api.GetResponse:
-        return api.GetResponse(workspace=describe(self.core, self.core.workspace(request.workspace)))
+        workspace, version = self.core.workspace(request.workspace), ""
+        if request.with_version:
+            with self.core.reading(Revision(workspace, None)) as live:
+                version = workspaces.version(workspace, replace(self.core.pointer(workspace), state=live))
+        return api.GetResponse(workspace=describe(self.core, workspace), version=version)
 
     @rule(narrows=True)
     def list(self, request: api.ListRequest, caller: Caller) -> Iterator[api.ListResponse]:
@@ -176,6 +180,7 @@ def describe(core: Core, workspace: Workspace) -> api.Workspace:
         source=messages.host_path(workspace.source),
         known_paths=map(messages.host_path, workspace.known_paths),
         forked_from=workspace.forked_from,
+        parent_id=_parent_id(core, workspace).hex(),
         fork_point=workspace.fork_point.hex(),
         files=pointer.state.root.files,
         size=pointer.state.root.used,
@@ -192,6 +197,18 @@ def describe(core: Core, workspace: Workspace) -> api.Workspace:
         adopted=messages.host_path(worker.mount_path if worker and workspace.adopted else workspace.adopted),
         purged=workspace.purged,
     )
+
+
+def _parent_id(core: Core, workspace: Workspace) -> bytes:
+    """Find a fork's parent. For a fork that was made in another store, only the commit that it starts at can tell."""
+    if not workspace.forked_from:
+        return b""
+    with core.db.read() as txn:
+        if found := workspaces.parent_id(txn, workspace.id):
+            return found
+    with core.reader.pinning([(Kind.COMMIT, workspace.fork_point)]) as present:
+        start = commits.load(core.reader, workspace.fork_point) if present else None
+    return start.workspace_id if start and start.workspace == workspace.forked_from else b""
 
 
 def _describe_deleted(record: deleted.Deleted) -> api.DeletedWorkspace:

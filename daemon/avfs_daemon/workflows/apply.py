@@ -60,7 +60,9 @@ def plan(
             finish(folder, NOTHING, Conditions())
     with (
         core.writer() as writer,
-        merges.as_commit(core, writer, Revision(workspace, None), "apply", dry_run=dry_run) as commit,
+        merges.as_commit(
+            core, writer, Revision(workspace, None), "apply", dry_run=dry_run, if_version=request.if_version
+        ) as commit,
     ):
         folder.settle_unfinished_undo(writer, dry_run=dry_run)
         base_id, base = folder.base(writer, commit)
@@ -130,7 +132,7 @@ def finish(folder: Folder, pending: ObjectId, request: Conditions) -> ObjectId:
     """Record that the client has written a plan. Returns the workspace's new head."""
     # Planning has checked the head, and its snapshot may have moved it.
     operation = RecordApply(folder.key, folder.path, pending)
-    return folder.core.supervisor.perform(folder.workspace, operation, replace(request, if_head=""))
+    return folder.core.supervisor.perform(folder.workspace, operation, replace(request, if_head="", if_version=""))
 
 
 def finish_undo(folder: Folder, pending: ObjectId, request: Conditions) -> ObjectId:

@@ -110,6 +110,15 @@ class Folder:
         if expected != self.head.hex():
             raise self.overtaken()
 
+    def check_version(self, expected: str) -> None:
+        """Raise Conflict unless the folder was last read as it was for an earlier dry run. Empty sets no condition."""
+        if expected and expected != self.head.hex():
+            raise Conflict(
+                f"{quoted(self.path)} has changed since the dry run, so nothing was done",
+                "look at it again",
+                Reason.VERSION_CHANGED,
+            )
+
     def record_reading(self, writer: Writer, read: Entry, deleted: Iterable[bytes]) -> list[str]:
         """Add to the folder's history what the client has read there or found deleted. Returns notices for the user."""
         known = commits.state_of(writer, self.head)

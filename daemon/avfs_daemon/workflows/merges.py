@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from avfs_common.errors import Conflict, Error, InvalidArgument, Reason
 from avfs_daemon.core import Core, Revision
+from avfs_daemon.lifecycle import guards
 from avfs_daemon.workflows.dry_run import Preview, preview
 from avfs_daemon.workspace.operations.merge import Merge, Outcome
 from avfs_daemon.workspace.operations.snapshots import Snapshot
@@ -48,6 +49,7 @@ class Report(NamedTuple):
     old: State
     new: State
     stale_reads: Iterable[StaleRead] = ()
+    folder_version: str = ""  # for an apply
 
 
 @contextmanager
@@ -61,6 +63,7 @@ def merge(
     request: Conditions,
     *,
     dry_run: bool,
+    source_version: str = "",
 ) -> Iterator[Report]:
     """Merge a revision, which messages call `label`, into a workspace. A live source is snapshotted first."""
     if source == Revision(target, None):
@@ -70,21 +73,31 @@ def merge(
         raise InvalidArgument(
             "the base must be a commit, not a live state", f"as in {(base or source).workspace.name}@head"
         )
-    with core.writer() as writer, as_commit(core, writer, source, "merge", dry_run=dry_run) as commit:
+    if source_version and source.commit:
+        raise InvalidArgument(f"{label} is a commit, and only a live state has a version", "name the commit by its id")
+    if source_version and guards.earlier_result(core.db, request) is not None:
+        source_version = ""  # This is a retry, and the first attempt's snapshot has changed the version.
+    with (
+        core.writer() as writer,
+        as_commit(core, writer, source, "merge", dry_run=dry_run, if_version=source_version) as commit,
+    ):
         operation = Merge(commit, label, base_id, resolution)
         with run(core, writer, target, operation, request, dry_run=dry_run) as report:
             yield report._replace(stale_reads=_stale_reads(report, source, commit))
 
 
 @contextmanager
-def as_commit(core: Core, writer: Writer, revision: Revision, action: str, *, dry_run: bool) -> Iterator[ObjectId]:
+def as_commit(
+    core: Core, writer: Writer, revision: Revision, action: str, *, dry_run: bool, if_version: str = ""
+) -> Iterator[ObjectId]:
     """Give a commit that holds a revision. A live state is snapshotted; in a dry run, into `writer` alone."""
     snapshot = Snapshot(f"Before the {action}", cause=f"before-{action}")
+    expected = Conditions(if_version=if_version)
     if revision.commit is None and dry_run:
-        with preview(core, writer, revision.workspace, snapshot) as previewed:
+        with preview(core, writer, revision.workspace, snapshot, expected) as previewed:
             yield previewed.result.commit
     else:
-        commit = revision.commit or core.supervisor.perform(revision.workspace, snapshot).commit
+        commit = revision.commit or core.supervisor.perform(revision.workspace, snapshot, expected).commit
         with core.reading(Revision(revision.workspace, commit)):
             yield commit
 

@@ -174,6 +174,8 @@ class Owner:
                 with Writer(self._reader, self.workspace.id) as writer:
                     root = save.write(writer)
                     state = replace(self._pointer.state, root=root)
+                    # Only now is the live state known, with the writes that no save had taken yet.
+                    check_head(self.workspace, replace(self._pointer, state=state), request)
                     draft = Draft(writer, self.workspace, self._pointer, state, tree.claims.frozen)
                     draft.owners_of = self._owner_finder(request.pid)
                     draft.events += save.events
@@ -294,10 +296,16 @@ class Owner:
 
 
 def check_head(workspace: Workspace, pointer: Pointer, request: Conditions) -> None:
-    """Raise Conflict if the request expects another head."""
+    """Raise Conflict if the request expects another head, or another version than the pointer's."""
     if not pointer.head.hex().startswith(request.if_head):
         message = f"the head of {workspace.name} is {short(pointer.head)}, not {request.if_head[:12]}"
         raise Conflict(message, reason=Reason.HEAD_MOVED)
+    if request.if_version and request.if_version != workspaces.version(workspace, pointer):
+        raise Conflict(
+            f"{workspace.name} has changed since its version was read, so nothing was done",
+            "look at it again",
+            Reason.VERSION_CHANGED,
+        )
 
 
 def lock_path(store: Path, workspace: Workspace) -> Path:

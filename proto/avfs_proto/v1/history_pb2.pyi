@@ -102,6 +102,7 @@ class Commit(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
     PRUNED_FIELD_NUMBER: _builtins.int
+    WORKSPACE_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """64 hex digits."""
     message: _builtins.str
@@ -118,6 +119,8 @@ class Commit(_message.Message):
     """One more than the highest of its parents'; 0 for a first commit."""
     pruned: _builtins.bool
     """Its files have been dropped to save space, so it cannot be read, restored or forked."""
+    workspace_id: _builtins.str
+    """The id of the workspace that made it. Its name may be another workspace's by now."""
     @_builtins.property
     def parents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The previous head, and then the commit that was merged, if any. A workspace's first commit has no parent."""
@@ -144,10 +147,11 @@ class Commit(_message.Message):
         names: _abc.Iterable[_builtins.str] | None = ...,
         generation: _builtins.int = ...,
         pruned: _builtins.bool = ...,
+        workspace_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "pruned", b"pruned", "time", b"time", "tool", b"tool", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "pruned", b"pruned", "time", b"time", "tool", b"tool", "workspace", b"workspace", "workspace_id", b"workspace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -163,12 +167,15 @@ class SnapshotRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     message: _builtins.str
     """The commit's message."""
     name: _builtins.str
     """A name for the commit. If another commit has the name, the name moves to this one."""
+    if_version: _builtins.str
+    """ABORTED unless the workspace has this version, as `Workspaces.Get` gives it."""
     @_builtins.property
     def guard(self) -> _common_pb2.Guard:
         """The request id that makes a retry safe, and the head that the workspace must have."""
@@ -180,10 +187,11 @@ class SnapshotRequest(_message.Message):
         message: _builtins.str = ...,
         name: _builtins.str = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "message", b"message", "name", b"name", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "if_version", b"if_version", "message", b"message", "name", b"name", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -230,8 +238,11 @@ class RestoreRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """`WS@X`: the workspace to change, and the commit to take from."""
+    if_version: _builtins.str
+    """ABORTED unless the workspace has this version, as `Workspaces.Get` gives it."""
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Only these paths and all below them. What changes gets the current time. Without any, the restore is exact."""
@@ -246,10 +257,11 @@ class RestoreRequest(_message.Message):
         revision: _builtins.str = ...,
         paths: _abc.Iterable[_builtins.bytes] | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "if_version", b"if_version", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -329,8 +329,14 @@ class ApplyRequest(_message.Message):
     REPORTING_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
     FACTS_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
+    IF_FOLDER_VERSION_FIELD_NUMBER: _builtins.int
     ignored: _builtins.bool
     """Also git-ignored paths and opaque folders. `.git` is never written."""
+    if_version: _builtins.str
+    """ABORTED unless the workspace has this version, as `Workspaces.Get` gives it."""
+    if_folder_version: _builtins.str
+    """ABORTED unless the folder is as it was for the dry run that gave this `folder_version`."""
     @_builtins.property
     def folder(self) -> Global___HostFolder:
         """The folder."""
@@ -360,10 +366,12 @@ class ApplyRequest(_message.Message):
         reporting: _merges_pb2.Reporting | None = ...,
         guard: _common_pb2.Guard | None = ...,
         facts: Global___FolderFacts | None = ...,
+        if_version: _builtins.str = ...,
+        if_folder_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "folder", b"folder", "guard", b"guard", "reporting", b"reporting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "folder", b"folder", "guard", b"guard", "ignored", b"ignored", "paths", b"paths", "reporting", b"reporting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "folder", b"folder", "guard", b"guard", "if_folder_version", b"if_folder_version", "if_version", b"if_version", "ignored", b"ignored", "paths", b"paths", "reporting", b"reporting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -127,6 +127,8 @@ class MergeRequest(_message.Message):
     RESOLUTION_FIELD_NUMBER: _builtins.int
     REPORTING_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
+    IF_SOURCE_VERSION_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """What to merge: `WS` or `WS@X`."""
     into: _builtins.str
@@ -135,6 +137,10 @@ class MergeRequest(_message.Message):
     """The revision that both sides are compared with. By default their newest common ancestor."""
     resolution: Global___Resolution.ValueType
     """What to do about conflicts."""
+    if_version: _builtins.str
+    """ABORTED unless `into` has this version, as `Workspaces.Get` gives it."""
+    if_source_version: _builtins.str
+    """The same for the workspace that is merged. `revision` must then be its live state."""
     @_builtins.property
     def reporting(self) -> Global___Reporting:
         """What to report."""
@@ -152,10 +158,12 @@ class MergeRequest(_message.Message):
         resolution: Global___Resolution.ValueType = ...,
         reporting: Global___Reporting | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_version: _builtins.str = ...,
+        if_source_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "reporting", b"reporting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "guard", b"guard", "into", b"into", "reporting", b"reporting", "resolution", b"resolution", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "guard", b"guard", "if_source_version", b"if_source_version", "if_version", b"if_version", "into", b"into", "reporting", b"reporting", "resolution", b"resolution", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -172,12 +180,15 @@ class UndoRequest(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     REPORTING_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     call: _builtins.int
     """The call. With 0, the last that is no undo, is not undone, and changed more than caches and git's index."""
     force: _builtins.bool
     """Go on although it overlapped another call, and take back all that changed while it ran."""
+    if_version: _builtins.str
+    """ABORTED unless the workspace has this version, as `Workspaces.Get` gives it."""
     @_builtins.property
     def reporting(self) -> Global___Reporting:
         """What to report."""
@@ -194,10 +205,11 @@ class UndoRequest(_message.Message):
         force: _builtins.bool = ...,
         reporting: Global___Reporting | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "reporting", b"reporting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "force", b"force", "guard", b"guard", "reporting", b"reporting", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "force", b"force", "guard", b"guard", "if_version", b"if_version", "reporting", b"reporting", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,6 +374,8 @@ class MergeSummary(_message.Message):
     UNDONE_FIELD_NUMBER: _builtins.int
     CALL_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    REDO_BASE_FIELD_NUMBER: _builtins.int
+    FOLDER_VERSION_FIELD_NUMBER: _builtins.int
     before: _builtins.str
     """The commit that holds the state before. Empty if it did not take place."""
     after: _builtins.str
@@ -372,6 +386,12 @@ class MergeSummary(_message.Message):
     """The call that an undo takes back."""
     call: _builtins.int
     """The undo's own call."""
+    redo_base: _builtins.str
+    """Set if the revision was merged before, and a restore or an undo has followed. A merge with this commit as its
+    base brings back what they took out.
+    """
+    folder_version: _builtins.str
+    """For an apply: stands for the host folder as it was read. See `ApplyRequest.if_folder_version`."""
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the user should know, such as an opaque folder that was kept."""
@@ -385,10 +405,12 @@ class MergeSummary(_message.Message):
         undone: _builtins.int = ...,
         call: _builtins.int = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        redo_base: _builtins.str = ...,
+        folder_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "base", b"base", "before", b"before", "call", b"call", "notices", b"notices", "undone", b"undone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "base", b"base", "before", b"before", "call", b"call", "folder_version", b"folder_version", "notices", b"notices", "redo_base", b"redo_base", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -389,12 +389,15 @@ class UndoTurnRequest(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     REPORTING_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     turn: _builtins.int
     """The turn. With 0, the last that has changes left to take back."""
     force: _builtins.bool
     """Go on although some changes may be those of calls outside the turn, and take those back too."""
+    if_version: _builtins.str
+    """ABORTED unless the workspace has this version, as `Workspaces.Get` gives it."""
     @_builtins.property
     def reporting(self) -> _merges_pb2.Reporting:
         """What to report."""
@@ -411,10 +414,11 @@ class UndoTurnRequest(_message.Message):
         force: _builtins.bool = ...,
         reporting: _merges_pb2.Reporting | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "reporting", b"reporting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "guard", b"guard", "reporting", b"reporting", "turn", b"turn", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "guard", b"guard", "if_version", b"if_version", "reporting", b"reporting", "turn", b"turn", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

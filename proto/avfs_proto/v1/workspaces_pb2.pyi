@@ -74,6 +74,7 @@ class Workspace(_message.Message):
     ADOPTED_FIELD_NUMBER: _builtins.int
     PURGED_FIELD_NUMBER: _builtins.int
     HISTORY_LIMIT_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A letter, then up to 63 letters, digits, `.`, `_` or `-`."""
     id: _builtins.str
@@ -114,6 +115,8 @@ class Workspace(_message.Message):
     """The folder whose place it has taken. Empty unless it is adopted."""
     history_limit: _builtins.int
     """As in CreateRequest."""
+    parent_id: _builtins.str
+    """The id of the workspace that it was forked from, which may be deleted. Empty if it is no fork, or if that is unknown."""
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -171,10 +174,11 @@ class Workspace(_message.Message):
         adopted: _builtins.str = ...,
         purged: _abc.Iterable[_builtins.bytes] | None = ...,
         history_limit: _builtins.int = ...,
+        parent_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "head_time", b"head_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "history_limit", b"history_limit", "id", b"id", "idle", b"idle", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "mount_id", b"mount_id", "name", b"name", "opaque", b"opaque", "owner", b"owner", "path", b"path", "purged", b"purged", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "history_limit", b"history_limit", "id", b"id", "idle", b"idle", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "mount_id", b"mount_id", "name", b"name", "opaque", b"opaque", "owner", b"owner", "parent_id", b"parent_id", "path", b"path", "purged", b"purged", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -577,12 +581,15 @@ class ForkRequest(_message.Message):
     GUARD_FIELD_NUMBER: _builtins.int
     TTL_FIELD_NUMBER: _builtins.int
     QUOTA_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """The revision that they start at."""
     quota: _builtins.int
     """The most bytes that each fork's live files and keys may hold; 0 for no limit. If absent, the parent's quota.
     PERMISSION_DENIED if a scoped token asks for more than that.
     """
+    if_version: _builtins.str
+    """ABORTED unless the revision's workspace has this version, as Get gives it."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A name for each fork."""
@@ -613,10 +620,11 @@ class ForkRequest(_message.Message):
         guard: _common_pb2.Guard | None = ...,
         ttl: _duration_pb2.Duration | None = ...,
         quota: _builtins.int | None = ...,
+        if_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_quota", b"_quota", "guard", b"guard", "placement", b"placement", "quota", b"quota", "ttl", b"ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quota", b"_quota", "guard", b"guard", "labels", b"labels", "names", b"names", "placement", b"placement", "quota", b"quota", "revision", b"revision", "ttl", b"ttl"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quota", b"_quota", "guard", b"guard", "if_version", b"if_version", "labels", b"labels", "names", b"names", "placement", b"placement", "quota", b"quota", "revision", b"revision", "ttl", b"ttl"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__quota: _TypeAlias = _typing.Literal["quota"]  # noqa: Y015
     _WhichOneofArgType__quota: _TypeAlias = _typing.Literal["_quota", b"_quota"]  # noqa: Y015
@@ -779,16 +787,20 @@ class GetRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    WITH_VERSION_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """Its name."""
+    with_version: _builtins.bool
+    """Also save its live state, and give its version."""
     def __init__(
         self,
         *,
         workspace: _builtins.str = ...,
+        with_version: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["with_version", b"with_version", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -801,6 +813,9 @@ class GetResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """If asked for: 32 hex digits that stand for the workspace's id, head, snapshot names and live state together."""
     @_builtins.property
     def workspace(self) -> Global___Workspace:
         """The workspace."""
@@ -809,10 +824,11 @@ class GetResponse(_message.Message):
         self,
         *,
         workspace: Global___Workspace | None = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["version", b"version", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

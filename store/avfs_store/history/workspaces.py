@@ -4,6 +4,7 @@ The daemon changes the settings. Only a workspace's owner, the one process that 
 """
 
 import msgspec
+from blake3 import blake3
 from msgspec.structs import replace
 
 from avfs_common.errors import AlreadyExists, Damaged, NotFound, Reason
@@ -108,6 +109,11 @@ def pointer(txn: Txn, workspace: Workspace) -> Pointer:
     return found
 
 
+def version(workspace: Workspace, pointer: Pointer) -> str:
+    """Return a digest of a workspace's identity, head, snapshot names and state. Any change to them gives another."""
+    return blake3(msgspec.msgpack.encode((workspace.id, pointer.head, pointer.names, pointer.state))).hexdigest(16)
+
+
 def check_free(txn: Txn, name: str) -> None:
     """Raise unless `name` is valid and no workspace has it."""
     names.check_workspace_name(name)
@@ -152,6 +158,11 @@ def unlist(txn: Txn, workspace: Workspace) -> None:
 def record_fork(txn: Txn, fork: WorkspaceId, parent: WorkspaceId) -> None:
     """Record a fork's parent. The row outlives both, so that deleting a workspace breaks no line of descent."""
     txn.put(Table.LINEAGE, fork, parent)
+
+
+def parent_id(txn: Txn, workspace: WorkspaceId) -> bytes | None:
+    """Return the id of the workspace that `workspace` was forked from in this store."""
+    return txn.get(Table.LINEAGE, workspace)
 
 
 def living_parent(txn: Txn, workspace: WorkspaceId) -> Workspace | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from avfs_common.errors import Conflict, InvalidArgument, Reason, quoted
-from avfs_store.db.ids import ObjectId, short
+from avfs_store.db.ids import NOTHING, ObjectId, short
 from avfs_store.db.objects import Reader
 from avfs_store.db.writer import Writer
 from avfs_store.diff import changes
@@ -104,19 +104,26 @@ def base_of(reader: Reader, ours: ObjectId, theirs: ObjectId, labels: tuple[str,
     return base
 
 
-def reverted_merge_notices(reader: Reader, head: ObjectId, base: ObjectId, labels: tuple[str, str]) -> list[str]:
-    """Return a notice if `base` was merged before a restore or an undo: merging again does not bring that back."""
+def reverted_merge(
+    reader: Reader, head: ObjectId, base: ObjectId, labels: tuple[str, str]
+) -> tuple[ObjectId, list[str]]:
+    """Find out whether `base` was merged before a restore or an undo: merging again does not bring that back.
+
+    Returns the base with which a merge would, and a notice that says so; or else NOTHING and no notice.
+    """
     generation = commits.load(reader, base).generation
-    went_back, notices = False, []
+    went_back, earlier, notices = False, NOTHING, []
     for commit_id, commit in commits.first_parents(reader, head):
         if commit.generation <= generation:
             break
         went_back |= commit.cause in ("restore", "undo")
-        if went_back and commit.cause == "merge" and commit.parents[1:] == (base,):
+        if commit.cause == "merge" and commit.parents[1:] == (base,):
+            if not went_back:  # It has been merged again since.
+                break
             earlier = commits.merge_base(reader, commit.parents[0], base) or commit.parents[0]
             notices = [
                 f"{labels[1]} was already merged in {short(commit_id)}, and what a restore or an undo has taken back "
                 f"since stays out; to get it, run 'avfs merge {labels[1]} --into {labels[0]} "
                 f"--base {labels[0]}@{short(earlier)}'"
             ]
-    return notices
+    return earlier, notices

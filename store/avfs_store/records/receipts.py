@@ -21,6 +21,7 @@ class Conditions(msgspec.Struct, frozen=True):
     fingerprint: bytes = b""  # of the whole request, to tell a retry from a reused id
     if_head: str = ""  # hex digits that the head must start with
     pid: int = 0  # the caller's process, if the daemon can see it: the change belongs to that process's call
+    if_version: str = ""  # what `workspaces.version` must give for the live state
 
 
 class Receipt(msgspec.Struct, frozen=True):

@@ -21,11 +21,15 @@ def run_ui(cli: Invocation, args: Arguments) -> None:
     """It serves until Ctrl-C. The address holds a token: whoever has it can read and change every workspace."""
     import webbrowser
 
+    import avfs
+    from avfs._transport.connection import Connection
     from avfs.ui.server import Server
 
     if not 0 <= args.port < 1 << 16:
         raise BadUsage("a port is a number from 1 to 65535")
-    client = cli.client()
+    cli.client()  # The command starts the daemon, as others do. The page must not undo a later 'avfs daemon stop'.
+    cli.close()
+    client = avfs.Client(Connection(None, None, None, start=False))
     view = f"#/{client.workspace(args.workspace).name}/timeline" if args.workspace else ""
     try:
         server = Server(client, args.port)
@@ -33,7 +37,7 @@ def run_ui(cli: Invocation, args: Arguments) -> None:
         raise FailedPrecondition(
             f"cannot listen on port {args.port}: {error.strerror}", "choose another --port, or leave it out"
         ) from None
-    with server, suppress(KeyboardInterrupt):
+    with client, server, suppress(KeyboardInterrupt):
         cli.out.result({"url": server.url + view}, server.url + view)
         cli.out.notice("serving until Ctrl-C")
         # With no display, webbrowser would start a text browser in this terminal.

@@ -22,6 +22,7 @@ class Outcome(msgspec.Struct, frozen=True):
     notices: list[str] = []
     undone: int = 0  # the call that an undo took back
     call: int = 0  # the call that records the undo itself
+    redo_base: ObjectId = NOTHING  # the base with which a merge brings back what was merged and then taken back
 
 
 class Merge(Operation[Outcome], frozen=True):
@@ -40,17 +41,18 @@ class Merge(Operation[Outcome], frozen=True):
     def apply(self, draft: Draft) -> Outcome:
         writer, labels = draft.writer, (draft.workspace.name, self.label)
         base = self.base or states.base_of(writer, draft.head, self.commit, labels)
-        notices = [] if self.base else states.reverted_merge_notices(writer, draft.head, base, labels)
+        redo_base, notices = (NOTHING, []) if self.base else states.reverted_merge(writer, draft.head, base, labels)
         before = draft.snapshot("before-merge", f"Before merging {self.label}")
         if base == self.commit:
             draft.log(self.cause, detail=self.commit.hex())
-            return Outcome(before, before, base, [], notices or [f"{labels[0]} already has all of {self.label}"])
+            notices = notices or [f"{labels[0]} already has all of {self.label}"]
+            return Outcome(before, before, base, [], notices, redo_base=redo_base)
         old, theirs = commits.state_of(writer, base), commits.state_of(writer, self.commit)
         rules = Rules(draft.workspace.opaque, self.resolution, labels, outside=self.outside)
         if self.cause == "refresh":
             rules = rules._replace(action="refresh", users_side="theirs", merge_commits=True)
         plan = draft.planner.prepared(self.preparation).plan(writer, old, draft.state, theirs, rules, draft.now)
-        outcome = Outcome(base=base, conflicts=plan.conflicts, notices=notices + plan.notices)
+        outcome = Outcome(base=base, conflicts=plan.conflicts, notices=notices + plan.notices, redo_base=redo_base)
         if plan.conflicts and not self.resolution:
             hint = "choose with --ours, --theirs or --markers"
             draft.refuse(states.conflict_error(f"merging {self.label}", plan.conflicts, hint), outcome)
