@@ -15,6 +15,7 @@ from avfs._api.branches import GitCommit as GitCommit
 from avfs._api.calls import Call as Call
 from avfs._api.calls import CallStatus as CallStatus
 from avfs._api.calls import OpenCall as OpenCall
+from avfs._api.calls import RunningOutput as RunningOutput
 from avfs._api.changes import Change as Change
 from avfs._api.changes import ChangeKind as ChangeKind
 from avfs._api.changes import DiffPage as DiffPage

@@ -23,6 +23,7 @@ from avfs_daemon.remotes.auto_push import AutomaticPushes
 from avfs_daemon.remotes.context import RemoteContext
 from avfs_daemon.remotes.lazy_fetch import LazyFetch
 from avfs_daemon.secrets import vault
+from avfs_daemon.system.running_output import RunningOutput
 from avfs_daemon.workers.supervisor import Supervisor
 from avfs_daemon.workspace.operation import ReadUnsaved, Unsaved
 from avfs_store.db import gc_roots
@@ -53,6 +54,7 @@ class Core:
         self.reader = Reader(self.db)
         self.gc_job = GcJob(self.db, self.config)
         self.queries = Queries(home.store)
+        self.running_output = RunningOutput()
         self.supervisor = Supervisor(self.reader, home)
         self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
         self.stale_calls = StaleCallsJob(self.db, self.supervisor, home)

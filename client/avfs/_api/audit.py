@@ -134,6 +134,10 @@ class AuditMethods(_Audit, WorkspaceHandle):
     def _audited(self) -> str:
         return self.name
 
+    def reads(self, call: int, *, paths: Iterable[_wire.PathLike] = ()) -> tuple[str, ...]:
+        """List the files that a call opened for reading in the mount, in order. `paths` keeps those below them."""
+        return call_reads(self._connection, self.name, _wire.count("a call's number", call), _wire.paths(paths), [])
+
 
 def call_reads(
     connection: Connection, workspace: str, call: int, paths: list[bytes], exclude: list[str]

@@ -29,6 +29,7 @@ class CallStatus(enum.StrEnum):
 _STATUS_NUMBERS = {status.value: pb.CallStatus.Value(f"CALL_STATUS_{status.name}") for status in CallStatus}
 _STATUSES = {number: CallStatus(status) for status, number in _STATUS_NUMBERS.items()}
 _HOLDER_KINDS = {"agent": pb.HOLDER_KIND_AGENT, "run": pb.HOLDER_KIND_RUN, "tool": pb.HOLDER_KIND_TOOL}
+_REPORTED_BYTES = 64 << 10
 
 _unanswered_attempts: dict[tuple[str, str], str] = {}
 """By workspace and request id, the attempts that may have begun a call without hearing of it."""
@@ -90,6 +91,14 @@ class OpenCall:
     """
     joined: bool = False
     """Whether this is a call that an agent's hook opened for the same tool. The hook then records its outcome."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunningOutput:
+    """What an open call has printed so far: the last 16 KiB of each stream, with secrets masked."""
+
+    stdout: bytes
+    stderr: bytes
 
 
 def call_from(message: pb.Call) -> Call:
@@ -245,6 +254,37 @@ class CallMethods(WorkspaceHandle):
         self._notices = tuple(answer.notices)
         return call_from(answer.call)
 
+    def get_call(self, call: int) -> Call:
+        """Return the call with this number, as it stands now."""
+        return get_call(self._connection, self.name, _wire.count("a call's number", call))
+
+    def tool_names(self, *, after: int = 0) -> list[str]:
+        """List the tools that were called, in order of name. `after` looks only at calls with a higher number."""
+        request = pb.ListToolsRequest(workspace=self.name, after=_wire.count("a call's number", after))
+        parts = self._connection.stream("Calls/ListTools", request, pb.ListToolsResponse)
+        return [tool for part in parts for tool in part.tools]
+
+    def report_output(self, call: int, stdout: bytes = b"", stderr: bytes = b"") -> None:
+        """Say what an open call has printed so far, for those who watch it. Each report replaces the last.
+
+        `run` does this by itself. Raises `Conflict` if the call has ended.
+        """
+        if not (isinstance(stdout, bytes) and isinstance(stderr, bytes)):
+            raise InvalidArgument("a call's output so far must be bytes", "encode the text")
+        request = pb.ReportOutputRequest(
+            workspace=self.name,
+            id=_wire.count("a call's number", call),
+            stdout=stdout[-_REPORTED_BYTES:],
+            stderr=stderr[-_REPORTED_BYTES:],
+        )
+        self._connection.unary("Calls/ReportOutput", request, pb.ReportOutputResponse)
+
+    def running_output(self, call: int) -> RunningOutput:
+        """Return what an open call has printed so far. Once the call has ended this is empty: see its `output`."""
+        request = pb.GetOutputRequest(workspace=self.name, id=_wire.count("a call's number", call))
+        answer = self._connection.unary("Calls/GetOutput", request, pb.GetOutputResponse)
+        return RunningOutput(answer.stdout, answer.stderr)
+
     def timeline(
         self,
         *,
@@ -256,7 +296,7 @@ class CallMethods(WorkspaceHandle):
     ) -> list[Call]:
         """List the calls, oldest first. `limit` keeps the newest, and `before` those with a lower number.
 
-        `search` looks in the tool, input, output and error, in any letter case.
+        `search` looks in the tool, command, input, output and error, in any letter case.
         """
         request = self._timeline_request(status, tool, limit)
         request.search, request.before = _wire.text(search or ""), _wire.count("a call's number", before or 0)

@@ -1,5 +1,6 @@
 """Snapshots: making, listing and restoring them."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,6 +32,8 @@ class Commit:
     """Whether its files have been dropped to save space."""
     workspace_id: str | None = None
     """The id of the workspace that made it. Its name may be another's by now."""
+    paths: tuple[str, ...] = ()
+    """In a log of some paths: what this commit and its first parent call them, which differs across a rename."""
 
 
 def _commit_from(message: pb.Commit) -> Commit:
@@ -46,6 +49,7 @@ def _commit_from(message: pb.Commit) -> Commit:
         tool=message.tool or None,
         pruned=message.pruned,
         workspace_id=message.workspace_id or None,
+        paths=tuple(map(os.fsdecode, message.paths)),
     )
 
 
@@ -99,22 +103,42 @@ class HistoryMethods(WorkspaceHandle):
         return answer.before
 
     def log(
-        self, revision: Revision | None = None, *, limit: int | None = None, paths: Iterable[_wire.PathLike] = ()
+        self,
+        revision: Revision | None = None,
+        *,
+        limit: int | None = None,
+        paths: Iterable[_wire.PathLike] = (),
+        first_parents: bool = False,
     ) -> list[Commit]:
         """List a commit, by default the head, and its ancestors, newest first.
 
-        With `paths`, only the commits that changed one of those paths are listed.
+        With `paths`, only the commits that changed one of those paths are listed. `first_parents` leaves out the
+        commits that merges brought in.
         """
-        return list(self.iter_log(revision, limit=limit, paths=paths))
+        return list(self.iter_log(revision, limit=limit, paths=paths, first_parents=first_parents))
 
     def iter_log(
-        self, revision: Revision | None = None, *, limit: int | None = None, paths: Iterable[_wire.PathLike] = ()
+        self,
+        revision: Revision | None = None,
+        *,
+        limit: int | None = None,
+        paths: Iterable[_wire.PathLike] = (),
+        first_parents: bool = False,
     ) -> Iterator[Commit]:
         """Yield the commits that `log` lists, one at a time."""
         if limit == 0:
             return
         request = pb.LogRequest(
-            revision=self._revision(revision), limit=_wire.count("a limit", limit or 0), paths=_wire.paths(paths)
+            revision=self._revision(revision),
+            limit=_wire.count("a limit", limit or 0),
+            paths=_wire.paths(paths),
+            first_parents=first_parents,
         )
         for part in self._connection.stream("History/Log", request, pb.LogResponse):
             yield from map(_commit_from, part.commits)
+
+    def snapshot_names(self) -> dict[str, str]:
+        """Map each name that was given to a snapshot to its commit's id, in order of name."""
+        request = pb.ListSnapshotNamesRequest(workspace=self.name)
+        parts = self._connection.stream("History/ListSnapshotNames", request, pb.ListSnapshotNamesResponse)
+        return {named.name: named.commit for part in parts for named in part.names}

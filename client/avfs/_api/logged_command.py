@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from avfs._api import sandboxes
+from avfs._api import output_reports, sandboxes
 from avfs._api.calls import CallMethods, OpenCall
 from avfs._api.secrets import values_for
 from avfs._run.request import OnOutput, RunRequest, argv
@@ -51,6 +51,7 @@ class OutputTail:
 class BegunRun:
     """A command whose call has begun. Do not execute it if the call is `replayed`: an earlier attempt does that."""
 
+    workspace: CallMethods
     call: OpenCall
     launch: command_line.Launch | Entry | None
     secrets: Mapping[str, bytes]
@@ -75,7 +76,15 @@ class BegunRun:
         if self.secrets and not (capture or on_output or terminal.is_interactive()):
             on_output = masked_output.pass_on
         output = OutputTail(on_output, CAPTURED_BYTES if capture else LOGGED_BYTES)
-        with masked_output.masking(output.append, self.secrets) as sink:
+        reports = output_reports.reporting(
+            self.workspace._connection, self.workspace.name, self.call.id, output.streams
+        )
+
+        def take(name: Literal["stdout", "stderr"], data: bytes) -> None:
+            start_reports()
+            output.append(name, data)
+
+        with reports as start_reports, masked_output.masking(take, self.secrets) as sink:
             exit_code, timed_out = execution.execute(
                 self.launch,
                 input=os.fsencode(input) if isinstance(input, str) else input,
@@ -163,7 +172,7 @@ def begun(
             if isinstance(launch, Entry):
                 launch = replace(launch, call=call.id)
             with own_sandbox:  # It ends first, so that nothing writes after the call's end.
-                yield BegunRun(call, launch, secrets, request["timeout"])
+                yield BegunRun(workspace, call, launch, secrets, request["timeout"])
         if isinstance(launch, Entry) and launch.reserved.cause:
             notices.append(f"call {call.id} was cut short, because {launch.reserved.cause}")
         workspace._notices += tuple(notices)

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from avfs_common.errors import Error, InvalidArgument, Reason, Unavailable
+from avfs_common.errors import Conflict, Error, InvalidArgument, Reason, Unavailable
 from avfs_common.masking import Masker
 from avfs_daemon.auth.required_access import rule
 from avfs_daemon.lifecycle import guards
@@ -16,7 +16,8 @@ from avfs_daemon.services import messages
 from avfs_daemon.services.base import Caller, Service, batches, conditions
 from avfs_daemon.services.following import follow
 from avfs_daemon.system import processes
-from avfs_daemon.workflows import turns
+from avfs_daemon.system.running_output import Tails
+from avfs_daemon.workflows import journals, turns
 from avfs_daemon.workflows.timeline import CallFilter, Timeline, find_call
 from avfs_daemon.workspace.operations.calls import AddToCall, BeginCall, EndCall, JoinCall
 from avfs_proto.v1 import calls_pb2 as api
@@ -25,6 +26,8 @@ from avfs_store.history.calls import Call, Helper, HolderKind, Origin, Status, W
 from avfs_store.history.workspaces import Workspace
 
 _MAX_ATTEMPT_BYTES = 64
+_MAX_REPORT_BYTES = 64 << 10
+_TOOLS_IN_A_MESSAGE = 1000
 
 
 class Calls(Service):
@@ -110,6 +113,7 @@ class Calls(Service):
         number = find_call(self.core.reader, workspace, request.id, request.external_id).number
         operation = EndCall(number, status, output, error, output_cut or error_cut or request.output_truncated)
         call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
+        self.core.running_output.drop(workspace.id, number)
         return api.EndCallResponse(call=messages.call(call), notices=warnings.texts())
 
     @rule(writes="workspace")
@@ -147,6 +151,35 @@ class Calls(Service):
                 yield from _responses(timeline.news())
             if caller.stopping.is_set():
                 raise Unavailable("the daemon is stopping")
+
+    @rule(reads="workspace")
+    def list_tools(self, request: api.ListToolsRequest, caller: Caller) -> Iterator[api.ListToolsResponse]:
+        workspace = self.core.workspace(request.workspace)
+        tools = sorted(calls.tools(self.core.db, workspace.id, beyond=request.after))
+        for start in range(0, len(tools), _TOOLS_IN_A_MESSAGE):
+            yield api.ListToolsResponse(tools=tools[start : start + _TOOLS_IN_A_MESSAGE])
+
+    @rule(writes="workspace")
+    def report_output(self, request: api.ReportOutputRequest, caller: Caller) -> api.ReportOutputResponse:
+        workspace = self.core.workspace(request.workspace)
+        if max(len(request.stdout), len(request.stderr)) > _MAX_REPORT_BYTES:
+            raise InvalidArgument("a report can hold up to 64 KiB of each stream", "send only the end")
+        if revisions.find_call(self.core.reader, workspace, request.id).status != Status.PENDING:
+            raise Conflict(f"call {request.id} in {workspace.name} has already ended", reason=Reason.CALL_ENDED)
+        # What may be the beginning of a secret is left out, until a later report shows how it goes on.
+        pieces = [(False, request.stdout), (True, request.stderr)]
+        outputs, _ = journals.mask(self.core.db, workspace, pieces, final=False, is_admin=caller.is_admin)
+        masked = {output.stderr: output.data for output in outputs}
+        self.core.running_output.put(workspace.id, request.id, Tails(masked.get(False, b""), masked.get(True, b"")))
+        return api.ReportOutputResponse()
+
+    @rule(reads="workspace")
+    def get_output(self, request: api.GetOutputRequest, caller: Caller) -> api.GetOutputResponse:
+        workspace = self.core.workspace(request.workspace)
+        if revisions.find_call(self.core.reader, workspace, request.id).status != Status.PENDING:
+            self.core.running_output.drop(workspace.id, request.id)
+        stdout, stderr = self.core.running_output.get(workspace.id, request.id)
+        return api.GetOutputResponse(stdout=stdout, stderr=stderr)
 
 
 def _responses(found: Iterator[Call]) -> Iterator[api.TimelineResponse]:

@@ -60,6 +60,8 @@ class History(Service):
 
     @rule(reads="revision")
     def log(self, request: api.LogRequest, caller: Caller) -> Iterator[api.LogResponse]:
+        if request.paths and request.first_parents:
+            raise InvalidArgument("a log of some paths follows every parent", "leave out the paths or first_parents")
         reader = self.core.reader
         workspace, start = self.core.resolve(request.revision)
         pointer = self.core.pointer(workspace)
@@ -69,16 +71,28 @@ class History(Service):
             for item in names.NAMES.items(reader, pointer.names):
                 named[item.commit].append(item.name.decode())
 
-            def described(key: ObjectId, commit: Commit) -> api.Commit:
+            def described(key: ObjectId, commit: Commit, paths: Iterable[bytes] = ()) -> api.Commit:
                 message = messages.commit(key, commit, named.get(key, ()))
                 message.pruned = commits.is_pruned(reader, key)
+                message.paths.extend(paths)
                 return message
 
-            found = commits.ancestors(reader, start or pointer.head)
+            walk = commits.first_parents if request.first_parents else commits.ancestors
+            found = starmap(described, walk(reader, start or pointer.head))
             if request.paths:
-                found = blame.versions(reader, start or pointer.head, Selection(request.paths))
-            for batch in batches(starmap(described, islice(found, min(request.limit, 1 << 62) or None))):
+                found = starmap(described, blame.versions(reader, start or pointer.head, Selection(request.paths)))
+            for batch in batches(islice(found, min(request.limit, 1 << 62) or None)):
                 yield api.LogResponse(commits=batch)
+
+    @rule(reads="workspace")
+    def list_snapshot_names(
+        self, request: api.ListSnapshotNamesRequest, caller: Caller
+    ) -> Iterator[api.ListSnapshotNamesResponse]:
+        reader, pointer = self.core.reader, self.core.pointer(self.core.workspace(request.workspace))
+        with reader.pinning([found for found in pointer.references() if found[0] == Kind.NAMES]):
+            items = names.NAMES.items(reader, pointer.names)
+            for batch in batches(api.SnapshotName(name=it.name.decode(), commit=it.commit.hex()) for it in items):
+                yield api.ListSnapshotNamesResponse(names=batch)
 
     @rule(reads=("from_revision", "to_revision"))
     def diff(self, request: api.DiffRequest, caller: Caller) -> Iterator[api.DiffResponse]:

@@ -1,6 +1,7 @@
 """Selecting a workspace's tool calls, and following them as they begin and end."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, takewhile
 
@@ -11,6 +12,8 @@ from avfs_store.history import calls, names, revisions
 from avfs_store.history.calls import Call, Status
 from avfs_store.history.workspaces import Workspace
 
+_BETWEEN_WORDS = re.compile(r"""[\s'"]+""")
+
 
 class CallFilter:
     """Which calls to list. An empty `tool` or `search` matches every call."""
@@ -18,6 +21,10 @@ class CallFilter:
     def __init__(self, statuses: Collection[Status], tool: str, search: str) -> None:
         self._statuses, self._tool, self._text = statuses, tool, search.casefold()
         self._in_json = json.dumps(self._text, ensure_ascii=False)[1:-1]
+        self._phrase = _as_words(self._text)
+        # The longest is the likeliest to be missing, so it is tried first.
+        words = sorted(self._phrase.split(), key=len, reverse=True)
+        self._words_in_json = [json.dumps(word, ensure_ascii=False)[1:-1] for word in words]
 
     def matches(self, call: Call) -> bool:
         if call.status not in self._statuses or self._tool not in ("", call.tool):
@@ -27,8 +34,16 @@ class CallFilter:
         both = f"{call.input}\0{call.output}"
         if "\\u" in both:  # Some clients escape all that is not ASCII.
             both = "\0".join(_unescaped(part) for part in (call.input, call.output) if part)
-        whole = f"{call.tool}\0{both}\0{call.error}".casefold()
-        return self._text in whole or self._in_json in whole
+        whole = f"{call.tool}\0{both}\0{call.error}\0{call.command}".casefold()
+        return self._text in whole or self._in_json in whole or self._matches_as_words(call, whole)
+
+    def _matches_as_words(self, call: Call, whole: str) -> bool:
+        """Whether the text is in the call as a list shows it: the tool, and then its command or its input's values."""
+        for word in self._words_in_json:
+            if word not in whole:
+                return False
+        lines = (f"{call.tool} {text}".casefold() for text in (call.command, _values(call.input)) if text)
+        return bool(self._phrase) and any(self._phrase in _as_words(line) for line in lines)
 
 
 class Timeline:
@@ -84,6 +99,22 @@ def find_call(reader: Reader, workspace: Workspace, number: int, external_id: st
             f"no call in {workspace.name} has the external id {quoted(external_id)}", reason=Reason.NO_SUCH_CALL
         )
     return call
+
+
+def _as_words(text: str) -> str:
+    """Put one space between words, and leave out quotes, which depend on who wrote the command down."""
+    return _BETWEEN_WORDS.sub(" ", text).strip()
+
+
+def _values(text: str) -> str:
+    """Join the values of an input, with the words of any list among them."""
+    try:
+        value = json.loads(text or "null", parse_int=str, parse_float=str)
+        parts = value.values() if isinstance(value, dict) else [value]
+        words = (word for part in parts for word in (part if isinstance(part, list) else [part]) if word is not None)
+        return " ".join(word if isinstance(word, str) else json.dumps(word, ensure_ascii=False) for word in words)
+    except RecursionError:
+        return text
 
 
 def _unescaped(text: str) -> str:

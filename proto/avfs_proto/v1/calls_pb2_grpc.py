@@ -35,6 +35,18 @@ class CallsStub:
                 '/avfs.v1.Calls/Timeline',
                 request_serializer=avfs__proto_dot_v1_dot_calls__pb2.TimelineRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_calls__pb2.TimelineResponse.FromString)
+        self.ListTools = channel.unary_stream(
+                '/avfs.v1.Calls/ListTools',
+                request_serializer=avfs__proto_dot_v1_dot_calls__pb2.ListToolsRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_calls__pb2.ListToolsResponse.FromString)
+        self.ReportOutput = channel.unary_unary(
+                '/avfs.v1.Calls/ReportOutput',
+                request_serializer=avfs__proto_dot_v1_dot_calls__pb2.ReportOutputRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_calls__pb2.ReportOutputResponse.FromString)
+        self.GetOutput = channel.unary_unary(
+                '/avfs.v1.Calls/GetOutput',
+                request_serializer=avfs__proto_dot_v1_dot_calls__pb2.GetOutputRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_calls__pb2.GetOutputResponse.FromString)
 
 
 class CallsServicer:
@@ -76,6 +88,27 @@ class CallsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTools(self, request, context):
+        """Lists the names of the tools that were called.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportOutput(self, request, context):
+        """Replaces an open call's output so far, with secrets masked. It is kept in memory only. ABORTED if the call has ended.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOutput(self, request, context):
+        """Gives what ReportOutput last said of an open call. Nothing once the call has ended, when its record has the output.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CallsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -103,6 +136,21 @@ def add_CallsServicer_to_server(servicer, server):
                     servicer.Timeline,
                     request_deserializer=avfs__proto_dot_v1_dot_calls__pb2.TimelineRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_calls__pb2.TimelineResponse.SerializeToString,
+            ),
+            'ListTools': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListTools,
+                    request_deserializer=avfs__proto_dot_v1_dot_calls__pb2.ListToolsRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_calls__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'ReportOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportOutput,
+                    request_deserializer=avfs__proto_dot_v1_dot_calls__pb2.ReportOutputRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_calls__pb2.ReportOutputResponse.SerializeToString,
+            ),
+            'GetOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOutput,
+                    request_deserializer=avfs__proto_dot_v1_dot_calls__pb2.GetOutputRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_calls__pb2.GetOutputResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -236,6 +284,84 @@ class Calls:
             '/avfs.v1.Calls/Timeline',
             avfs__proto_dot_v1_dot_calls__pb2.TimelineRequest.SerializeToString,
             avfs__proto_dot_v1_dot_calls__pb2.TimelineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def ListTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/avfs.v1.Calls/ListTools',
+            avfs__proto_dot_v1_dot_calls__pb2.ListToolsRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_calls__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def ReportOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/avfs.v1.Calls/ReportOutput',
+            avfs__proto_dot_v1_dot_calls__pb2.ReportOutputRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_calls__pb2.ReportOutputResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def GetOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/avfs.v1.Calls/GetOutput',
+            avfs__proto_dot_v1_dot_calls__pb2.GetOutputRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_calls__pb2.GetOutputResponse.FromString,
             options,
             channel_credentials,
             insecure,

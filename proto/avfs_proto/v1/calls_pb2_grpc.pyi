@@ -43,6 +43,12 @@ class CallsStub:
     """Gives one call."""
     Timeline: _grpc.UnaryStreamMultiCallable[_calls_pb2.TimelineRequest, _calls_pb2.TimelineResponse]
     """Lists calls, oldest first."""
+    ListTools: _grpc.UnaryStreamMultiCallable[_calls_pb2.ListToolsRequest, _calls_pb2.ListToolsResponse]
+    """Lists the names of the tools that were called."""
+    ReportOutput: _grpc.UnaryUnaryMultiCallable[_calls_pb2.ReportOutputRequest, _calls_pb2.ReportOutputResponse]
+    """Replaces an open call's output so far, with secrets masked. It is kept in memory only. ABORTED if the call has ended."""
+    GetOutput: _grpc.UnaryUnaryMultiCallable[_calls_pb2.GetOutputRequest, _calls_pb2.GetOutputResponse]
+    """Gives what ReportOutput last said of an open call. Nothing once the call has ended, when its record has the output."""
 
 @_typing.type_check_only
 class CallsAsyncStub(CallsStub):
@@ -59,6 +65,12 @@ class CallsAsyncStub(CallsStub):
     """Gives one call."""
     Timeline: _aio.UnaryStreamMultiCallable[_calls_pb2.TimelineRequest, _calls_pb2.TimelineResponse]  # type: ignore[assignment]
     """Lists calls, oldest first."""
+    ListTools: _aio.UnaryStreamMultiCallable[_calls_pb2.ListToolsRequest, _calls_pb2.ListToolsResponse]  # type: ignore[assignment]
+    """Lists the names of the tools that were called."""
+    ReportOutput: _aio.UnaryUnaryMultiCallable[_calls_pb2.ReportOutputRequest, _calls_pb2.ReportOutputResponse]  # type: ignore[assignment]
+    """Replaces an open call's output so far, with secrets masked. It is kept in memory only. ABORTED if the call has ended."""
+    GetOutput: _aio.UnaryUnaryMultiCallable[_calls_pb2.GetOutputRequest, _calls_pb2.GetOutputResponse]  # type: ignore[assignment]
+    """Gives what ReportOutput last said of an open call. Nothing once the call has ended, when its record has the output."""
 
 class CallsServicer(metaclass=_abc_1.ABCMeta):
     """Each call lies between two snapshots, so `WS@before:N` and `WS@call:N` show what it changed."""
@@ -102,5 +114,29 @@ class CallsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_calls_pb2.TimelineResponse], _abc.AsyncIterator[_calls_pb2.TimelineResponse]]:
         """Lists calls, oldest first."""
+
+    @_abc_1.abstractmethod
+    def ListTools(
+        self,
+        request: _calls_pb2.ListToolsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_calls_pb2.ListToolsResponse], _abc.AsyncIterator[_calls_pb2.ListToolsResponse]]:
+        """Lists the names of the tools that were called."""
+
+    @_abc_1.abstractmethod
+    def ReportOutput(
+        self,
+        request: _calls_pb2.ReportOutputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_calls_pb2.ReportOutputResponse, _abc.Awaitable[_calls_pb2.ReportOutputResponse]]:
+        """Replaces an open call's output so far, with secrets masked. It is kept in memory only. ABORTED if the call has ended."""
+
+    @_abc_1.abstractmethod
+    def GetOutput(
+        self,
+        request: _calls_pb2.GetOutputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_calls_pb2.GetOutputResponse, _abc.Awaitable[_calls_pb2.GetOutputResponse]]:
+        """Gives what ReportOutput last said of an open call. Nothing once the call has ended, when its record has the output."""
 
 def add_CallsServicer_to_server(servicer: CallsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

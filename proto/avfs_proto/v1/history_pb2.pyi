@@ -103,6 +103,7 @@ class Commit(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     PRUNED_FIELD_NUMBER: _builtins.int
     WORKSPACE_ID_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """64 hex digits."""
     message: _builtins.str
@@ -133,6 +134,10 @@ class Commit(_message.Message):
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The snapshot names that it has in the workspace that was asked about."""
 
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """In a log of some paths: what this commit and its first parent call them, which differs across a rename."""
+
     def __init__(
         self,
         *,
@@ -148,10 +153,11 @@ class Commit(_message.Message):
         generation: _builtins.int = ...,
         pruned: _builtins.bool = ...,
         workspace_id: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "pruned", b"pruned", "time", b"time", "tool", b"tool", "workspace", b"workspace", "workspace_id", b"workspace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "cause", b"cause", "generation", b"generation", "id", b"id", "message", b"message", "names", b"names", "parents", b"parents", "paths", b"paths", "pruned", b"pruned", "time", b"time", "tool", b"tool", "workspace", b"workspace", "workspace_id", b"workspace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -308,10 +314,13 @@ class LogRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    FIRST_PARENTS_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """Where to start. `WS` alone means its head."""
     limit: _builtins.int
     """At most this many; 0 for all."""
+    first_parents: _builtins.bool
+    """Follow only first parents, and so leave out the commits that merges brought in. Not with `paths`."""
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Only commits that changed one of these paths, or something below one."""
@@ -322,10 +331,11 @@ class LogRequest(_message.Message):
         revision: _builtins.str = ...,
         limit: _builtins.int = ...,
         paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        first_parents: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_parents", b"first_parents", "limit", b"limit", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -354,6 +364,78 @@ class LogResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LogResponse: _TypeAlias = LogResponse  # noqa: Y015
+
+@_typing.final
+class ListSnapshotNamesRequest(_message.Message):
+    """Asks for snapshot names."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """The workspace's name."""
+    def __init__(
+        self,
+        *,
+        workspace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSnapshotNamesRequest: _TypeAlias = ListSnapshotNamesRequest  # noqa: Y015
+
+@_typing.final
+class SnapshotName(_message.Message):
+    """A name that was given to a snapshot."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name."""
+    commit: _builtins.str
+    """The commit that it points to."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        commit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SnapshotName: _TypeAlias = SnapshotName  # noqa: Y015
+
+@_typing.final
+class ListSnapshotNamesResponse(_message.Message):
+    """Part of the answer to ListSnapshotNames."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedCompositeFieldContainer[Global___SnapshotName]:
+        """The next names."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[Global___SnapshotName] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListSnapshotNamesResponse: _TypeAlias = ListSnapshotNamesResponse  # noqa: Y015
 
 @_typing.final
 class DiffRequest(_message.Message):

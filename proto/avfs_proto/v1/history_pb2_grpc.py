@@ -27,6 +27,10 @@ class HistoryStub:
                 '/avfs.v1.History/Log',
                 request_serializer=avfs__proto_dot_v1_dot_history__pb2.LogRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_history__pb2.LogResponse.FromString)
+        self.ListSnapshotNames = channel.unary_stream(
+                '/avfs.v1.History/ListSnapshotNames',
+                request_serializer=avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesResponse.FromString)
         self.Diff = channel.unary_stream(
                 '/avfs.v1.History/Diff',
                 request_serializer=avfs__proto_dot_v1_dot_history__pb2.DiffRequest.SerializeToString,
@@ -58,6 +62,13 @@ class HistoryServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListSnapshotNames(self, request, context):
+        """Lists a workspace's snapshot names, in order of name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Diff(self, request, context):
         """Lists what differs between two revisions in content, kind or mode, in order of path.
         """
@@ -82,6 +93,11 @@ def add_HistoryServicer_to_server(servicer, server):
                     servicer.Log,
                     request_deserializer=avfs__proto_dot_v1_dot_history__pb2.LogRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_history__pb2.LogResponse.SerializeToString,
+            ),
+            'ListSnapshotNames': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListSnapshotNames,
+                    request_deserializer=avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesResponse.SerializeToString,
             ),
             'Diff': grpc.unary_stream_rpc_method_handler(
                     servicer.Diff,
@@ -168,6 +184,32 @@ class History:
             '/avfs.v1.History/Log',
             avfs__proto_dot_v1_dot_history__pb2.LogRequest.SerializeToString,
             avfs__proto_dot_v1_dot_history__pb2.LogResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def ListSnapshotNames(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/avfs.v1.History/ListSnapshotNames',
+            avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_history__pb2.ListSnapshotNamesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class HistoryStub:
     """Sets the live state, or some paths of it, to a commit's. The state before is snapshotted in the same step."""
     Log: _grpc.UnaryStreamMultiCallable[_history_pb2.LogRequest, _history_pb2.LogResponse]
     """Lists a commit and those behind it, newest first."""
+    ListSnapshotNames: _grpc.UnaryStreamMultiCallable[_history_pb2.ListSnapshotNamesRequest, _history_pb2.ListSnapshotNamesResponse]
+    """Lists a workspace's snapshot names, in order of name."""
     Diff: _grpc.UnaryStreamMultiCallable[_history_pb2.DiffRequest, _history_pb2.DiffResponse]
     """Lists what differs between two revisions in content, kind or mode, in order of path."""
 
@@ -53,6 +55,8 @@ class HistoryAsyncStub(HistoryStub):
     """Sets the live state, or some paths of it, to a commit's. The state before is snapshotted in the same step."""
     Log: _aio.UnaryStreamMultiCallable[_history_pb2.LogRequest, _history_pb2.LogResponse]  # type: ignore[assignment]
     """Lists a commit and those behind it, newest first."""
+    ListSnapshotNames: _aio.UnaryStreamMultiCallable[_history_pb2.ListSnapshotNamesRequest, _history_pb2.ListSnapshotNamesResponse]  # type: ignore[assignment]
+    """Lists a workspace's snapshot names, in order of name."""
     Diff: _aio.UnaryStreamMultiCallable[_history_pb2.DiffRequest, _history_pb2.DiffResponse]  # type: ignore[assignment]
     """Lists what differs between two revisions in content, kind or mode, in order of path."""
 
@@ -82,6 +86,14 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.LogResponse], _abc.AsyncIterator[_history_pb2.LogResponse]]:
         """Lists a commit and those behind it, newest first."""
+
+    @_abc_1.abstractmethod
+    def ListSnapshotNames(
+        self,
+        request: _history_pb2.ListSnapshotNamesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.ListSnapshotNamesResponse], _abc.AsyncIterator[_history_pb2.ListSnapshotNamesResponse]]:
+        """Lists a workspace's snapshot names, in order of name."""
 
     @_abc_1.abstractmethod
     def Diff(

@@ -148,18 +148,35 @@ def earlier(reader: Reader, old_root: Entry, new_root: Entry, path: bytes) -> tu
     return path, None
 
 
-def versions(reader: Reader, head: ObjectId, selection: Selection) -> Iterator[tuple[ObjectId, Commit]]:
+class Version(NamedTuple):
+    """A commit that changed a selected path."""
+
+    id: ObjectId
+    commit: Commit
+    paths: list[bytes]  # what the commit and its first parent call the selected paths
+
+
+def versions(reader: Reader, head: ObjectId, selection: Selection) -> Iterator[Version]:
     """Yield the commits that changed a selected path, also under an older name, newest first.
 
     A merge counts only if it differs from every parent.
     """
     wanted = {head: set(selection.paths)}
     for commit_id, commit in commits.ancestors(reader, head):
-        differs, names = _retry_if_pruned(reader, partial(_compare, reader, commit_id, wanted.pop(commit_id)))
+        here = wanted.pop(commit_id)
+        differs, names = _retry_if_pruned(reader, partial(_compare, reader, commit_id, here))
         for parent, there in zip(commit.parents, names, strict=True):
             wanted.setdefault(parent, set()).update(there)
         if differs and commit.cause != "applied":
-            yield commit_id, commit
+            known = here.union(*names[:1])
+            yield Version(commit_id, commit, _retry_if_pruned(reader, partial(_present, reader, commit_id, known)))
+
+
+def _present(reader: Reader, commit_id: ObjectId, known: set[bytes]) -> list[bytes]:
+    """Return the paths that a commit or its first parent has. Below a merge, `known` has the names of both sides."""
+    sides = (_readable(reader, side) for side in (commit_id, *commits.load(reader, commit_id).parents[:1]))
+    roots = [commits.state_of(reader, side).root for side in sides if side]
+    return sorted(path for path in known if any(trees.find(reader, root, path) for root in roots))
 
 
 def _compare(reader: Reader, commit_id: ObjectId, here: set[bytes]) -> tuple[bool, list[set[bytes]]]:

@@ -153,6 +153,19 @@ def timeline(db: Database, workspace_id: WorkspaceId, *, beyond: int = 0, revers
         yield CALLS.decode(value)
 
 
+class _Named(msgspec.Struct, gc=False):
+    """The one field of a call that `tools` needs, which is quicker to decode than all."""
+
+    tool: str
+
+
+def tools(db: Database, workspace_id: WorkspaceId, *, beyond: int = 0) -> set[str]:
+    """Return the names of the tools of a workspace's calls, or of those after number `beyond`."""
+    decode = msgspec.msgpack.Decoder(_Named).decode
+    rows = db.rows(Table.CALLS, workspace_id, after=workspace_id + number_key(beyond))
+    return {decode(value).tool for _, value in rows}
+
+
 def remove_all(txn: Txn, workspace_id: WorkspaceId) -> None:
     """Delete a workspace's calls, with their indexes, journals and turns."""
     turns = (Table.TURNS, Table.OPEN_TURNS, Table.CONVERSATIONS, Table.TURN_CALLS)

@@ -130,7 +130,7 @@ def test_history_that_is_pruned_while_it_is_read_is_not_taken_for_damage(copied,
     if command == "blame":
         assert {run.commit for run in blame.blame(Overtaken(copied), root, head, b"file")} == {head}
     else:
-        assert [key for key, _ in blame.versions(Overtaken(copied), head, Selection([b"file"]))] == [head]
+        assert [it.id for it in blame.versions(Overtaken(copied), head, Selection([b"file"]))] == [head]
 
 
 def test_a_workspace_that_is_deleted_during_a_check_is_not_taken_for_damage(copied, monkeypatch):
