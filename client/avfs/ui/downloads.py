@@ -26,10 +26,11 @@ def image_type(path: str) -> str | None:
     return _IMAGES.get(os.path.splitext(path)[1][1:].lower())
 
 
-def address(request: Request, revision: str, path: str) -> str:
-    """Make the signed address of a file."""
-    parameters = {"ws": request.text("ws"), "rev": revision, "path": PagePath.of(path).ref}
-    return "/raw?" + urlencode({**parameters, "signature": _signature(request.state, *parameters.values())})
+def address(request: Request, revision: str, file: avfs.Entry) -> str:
+    """Make the signed address of a file. It changes with the file, or a browser would keep an image that it has."""
+    parameters = {"ws": request.text("ws"), "rev": revision, "path": PagePath.of(file.path).ref}
+    signature = _signature(request.state, *parameters.values())
+    return "/raw?" + urlencode({**parameters, "version": f"{file.mtime_ns}-{file.size}", "signature": signature})
 
 
 def opened(request: Request) -> Download:

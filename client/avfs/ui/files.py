@@ -6,9 +6,9 @@ from datetime import datetime
 import avfs
 from avfs._escaping import escaped
 from avfs.ui import downloads
+from avfs.ui.call_text import Field, brief
 from avfs.ui.highlighting import Highlighter
 from avfs.ui.request import PagePath, Request
-from avfs.ui.timeline import as_text
 
 _ENTRIES = 200
 _LINES = 1000
@@ -32,10 +32,19 @@ class EntryView:
 @dataclass(frozen=True, slots=True)
 class LineOrigin:
     workspace: str
+    workspace_id: str | None
     call: int | None
     tool: str
     commit: str | None
     time: datetime | None
+    prompt: str | None
+
+    @classmethod
+    def of(cls, line: avfs.BlameLine) -> "LineOrigin":
+        tool = "outside edit" if line.cause in ("before-call", "cut", "edits") and not line.tool else line.tool
+        prompt = line.prompt and brief(line.prompt)
+        author = escaped(tool or line.cause or "")
+        return cls(line.workspace, line.workspace_id, line.call, author, line.commit, line.time, prompt)
 
 
 def browse(request: Request) -> object:
@@ -53,7 +62,7 @@ def keys(request: Request) -> object:
         [*request.workspace().kv_list("", request.revision(request.text("rev"))).items()],
         request.number("offset"),
     )
-    listed = [{"label": escaped(key), "text": as_text(value)} for key, value in found[offset : offset + _ENTRIES]]
+    listed = [Field.of(key, value) for key, value in found[offset : offset + _ENTRIES]]
     return {"keys": listed, "total": len(found), "size": _ENTRIES}
 
 
@@ -62,7 +71,7 @@ def _content(request: Request, entry: avfs.Entry) -> dict[str, object]:
         return {}
     workspace, revision, offset = request.workspace(), request.revision(request.text("rev")), request.number("offset")
     content: dict[str, object] = {
-        "download": downloads.address(request, request.text("rev"), entry.path),
+        "download": downloads.address(request, request.text("rev"), entry),
         "is_image": bool(downloads.image_type(entry.path)),
     }
     if entry.size > _MAX_TEXT_BYTES or b"\0" in (data := workspace.read(entry.path, revision)):
@@ -70,10 +79,7 @@ def _content(request: Request, entry: avfs.Entry) -> dict[str, object]:
     if request.text("blame"):  # Its own text, because a live file can change between two reads.
         blamed = workspace.blame(entry.path, revision)
         lines = [line.text for line in blamed]
-        content["origins"] = [
-            LineOrigin(line.workspace, line.call, escaped(line.tool or line.cause or ""), line.commit, line.time)
-            for line in blamed[offset : offset + _LINES]
-        ]
+        content["origins"] = [LineOrigin.of(line) for line in blamed[offset : offset + _LINES]]
     else:
         lines = data.decode(errors="surrogateescape").removesuffix("\n").split("\n") if data else []
     tokens = Highlighter().lines(entry.path, lines[offset : offset + _LINES])

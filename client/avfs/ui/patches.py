@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import avfs
 from avfs._escaping import escaped
@@ -29,6 +30,8 @@ class ChangeView:
     is_key: bool
     added: int
     removed: int
+    modified: int
+    """Of a folded folder, whose `added` and `removed` count paths too."""
     notes: list[str]
     lines: list[Line]
     lines_left: int
@@ -49,11 +52,12 @@ def change_views(
     highlighter, room, result = Highlighter(), _LINES_FOR_A_PAGE, []
     for change in changes:
         rows = _key_rows(change) if change.key else _rows(change.patch)
+        endings = _line_endings(rows)
         rows = rows[from_line or 0 :]
         shown = rows[: min(room, _LINES_FOR_A_FILE) if from_line is None else _LINES_FOR_A_PAGE]
         room = max(room - len(shown), 0)
         images = [
-            downloads.address(request, side, entry.path) if side is not None and _is_image(entry) and entry else None
+            downloads.address(request, side, entry) if side is not None and _is_image(entry) and entry else None
             for side, entry in zip(sides, (change.old, change.new), strict=True)
         ]
         result.append(
@@ -64,8 +68,9 @@ def change_views(
                 is_key=bool(change.key),
                 added=change.added,
                 removed=change.removed,
-                notes=_notes(change),
-                lines=_highlighted(highlighter, "value.json" if change.key else change.path, shown),
+                modified=change.modified,
+                notes=_notes(change) + endings,
+                lines=_highlighted(highlighter, "value.json" if change.key else change.path, shown, bool(endings)),
                 lines_left=len(rows) - len(shown),
                 images=images if any(images) else [],
             )
@@ -105,13 +110,30 @@ def _key_rows(change: avfs.Change) -> list[_Row]:
     ]
 
 
-def _highlighted(highlighter: Highlighter, path: str, rows: list[_Row]) -> list[Line]:
+def _highlighted(highlighter: Highlighter, path: str, rows: list[_Row], mark_returns: bool) -> list[Line]:
     """Highlight a patch's rows. Each side is lexed by itself, since the two interleaved are not a program."""
     tokens: dict[int, Tokens] = {}
     for signs in ("- ", "+ "):
         indexes = [index for index, row in enumerate(rows) if row[0] in signs]
         tokens.update(zip(indexes, highlighter.lines(path, [rows[index][3] for index in indexes]), strict=True))
+    for index, line in tokens.items():
+        if mark_returns and rows[index][3].endswith("\r"):
+            line.append(("ending", "CRLF"))
     return [(sign, old, new, tokens.get(at) or [("", escaped(text))]) for at, (sign, old, new, text) in enumerate(rows)]
+
+
+def _line_endings(rows: list[_Row]) -> list[str]:
+    """Say so in a note if a patch's lines do not all end alike, which their text would not show."""
+    old, new = set[str](), set[str]()
+    for (sign, _, _, text), following in zip_longest(rows, rows[1:]):
+        if following is None or following[0] != "\\":  # Else it is a last line, with no ending.
+            for signs, endings in (("- ", old), ("+ ", new)):
+                if sign in signs:
+                    endings.add("CRLF" if text.endswith("\r") else "LF")
+    if len(old | new) < 2:
+        return []
+    before, after = ("mixed" if len(endings) > 1 else "".join(endings) for endings in (old, new))
+    return [f"line endings {before} → {after}" if before and after and before != after else "mixed line endings"]
 
 
 def _is_image(entry: avfs.Entry | None) -> bool:

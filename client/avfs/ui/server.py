@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 
 import avfs
 from avfs._json_form import dumps
-from avfs.ui import actions, comparisons, downloads, files, overview, timeline
+from avfs.ui import actions, call_details, comparisons, diffs, downloads, files, history, overview, timeline
 from avfs.ui.request import Request, ServerState
 
 _PAGE_POLICY = (
@@ -29,10 +29,15 @@ _ROUTES: Mapping[tuple[str, str], Callable[[Request], object]] = {
     ("GET", "/api/workspaces"): overview.workspaces,
     ("GET", "/api/merges"): overview.merges,
     ("GET", "/api/timeline"): timeline.calls,
-    ("GET", "/api/touched"): timeline.touched,
-    ("GET", "/api/call"): timeline.call,
-    ("GET", "/api/log"): timeline.log,
-    ("GET", "/api/diff"): comparisons.diff,
+    ("GET", "/api/touched"): diffs.touched,
+    ("GET", "/api/tools"): timeline.tools,
+    ("GET", "/api/uncommitted"): timeline.uncommitted,
+    ("GET", "/api/call"): call_details.call,
+    ("GET", "/api/turn"): call_details.turn,
+    ("GET", "/api/log"): history.log,
+    ("GET", "/api/commit"): history.commit,
+    ("GET", "/api/names"): history.snapshot_names,
+    ("GET", "/api/diff"): diffs.diff,
     ("GET", "/api/forks"): comparisons.forks,
     ("GET", "/api/files"): files.browse,
     ("GET", "/api/keys"): files.keys,

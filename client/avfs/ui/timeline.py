@@ -1,19 +1,22 @@
-"""The page's timeline and log: lists of calls and commits, and one call's details."""
+"""The page's timeline: a page of calls, with the turns that they belong to and the commits that no call made."""
 
-import json
+import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 
 import avfs
 from avfs._escaping import escaped
-from avfs.ui.request import PagePath, Request
+from avfs.ui import call_text, diffs
+from avfs.ui.history import CommitTitles
+from avfs.ui.request import Request
 
 _PAGE = 50
-_BRIEF = 200
-_NAMED = 3
-_READS = 200
+_ABOVE_A_LINKED_CALL = 10
+_COMMITS_SEARCHED = 1000
+_PROMPT_CHARACTERS = 400
+_ACTIONS = ("merge", "restore", "refresh", "apply")
+"""The causes of commits that are marked as what they are. Any other commit without a call is an outside edit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,82 +28,149 @@ class CallRow:
     duration_ms: float | None
     summary: str
     changed: bool
+    turn: int | None
+    subagent: str | None
 
     @classmethod
     def of(cls, call: avfs.Call) -> "CallRow":
-        values = call.input.values() if isinstance(call.input, dict) else [call.input]
-        summary = "  ".join(_brief(value) for value in islice(values, 5) if value is not None)[:_BRIEF]
-        changed = call.after != call.before
-        return cls(call.id, escaped(call.tool), call.status, call.started, call.duration_ms, escaped(summary), changed)
+        return cls(
+            id=call.id,
+            tool=escaped(call.tool),
+            status=call.status,
+            started=call.started,
+            duration_ms=call.duration_ms,
+            summary=call_text.summary(call),
+            changed=call.after != call.before,
+            turn=call.turn,
+            subagent=call.subagent and escaped(call.subagent),
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
-    """A part of an input or output. Text is given as it is, so that its lines can be read."""
+class TurnRow:
+    id: int
+    agent: str | None
+    prompt: str | None
+    started: datetime
+    running: bool
+    calls: int
+    changed: bool
 
-    label: str
-    text: str
+    @classmethod
+    def of(cls, turn: avfs.Turn, characters: int | None = _PROMPT_CHARACTERS) -> "TurnRow":
+        return cls(
+            id=turn.id,
+            agent=turn.agent and escaped(turn.agent),
+            prompt=turn.prompt and escaped(turn.prompt[:characters].replace("\r\n", "\n"), keep="\n\t"),
+            started=turn.started,
+            running=turn.ended is None,
+            calls=len(turn.calls),
+            changed=turn.after not in (None, turn.before),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CommitRow:
+    """A commit that no call made."""
+
+    id: str
+    time: datetime
+    outside: bool
+    """Whether it holds edits by a person or another program, and not the result of an action such as a merge."""
+    title: str
 
 
 def calls(request: Request) -> object:
-    found = request.workspace().timeline(
-        status=request.text("status") or None,
-        tool=request.text("tool") or None,
-        search=request.text("q") or None,
-        before=request.number("before") or None,
-        limit=_PAGE + 1,
-    )
-    return {"calls": [CallRow.of(call) for call in found[::-1][:_PAGE]], "more": len(found) > _PAGE}
-
-
-def touched(request: Request) -> object:
-    """Name the files that calls changed. This is a request of its own, so the list never waits for a huge call."""
-    workspace, answer = request.workspace(), {}
-    for number in request.text("calls").split(",")[:_PAGE]:
-        with suppress(avfs.Pruned, avfs.FailedPrecondition):
-            page = workspace.diff_page(new=f"call:{number}", limit=_NAMED, detail="paths")
-            names = [escaped(change.key or change.path) for change in page.changes]
-            answer[number] = {"total": page.total, "names": names}
-    return {"touched": answer}
-
-
-def call(request: Request) -> object:
-    workspace, number = request.workspace(), request.number("call")
-    found = workspace.timeline(before=number + 1, limit=1)
-    if not found or found[0].id != number:
-        raise avfs.NotFound(f"no call {number} in {workspace.name}")
-    opened = (event.path for event in workspace.iter_events(call=number, kinds=["read"]) if event.path)
+    """List a page of calls, newest first. `around` moves the page, if need be, so that it has that call."""
+    workspace, before, around = request.workspace(), request.number("before"), request.number("around")
+    filtered = any(request.text(name) for name in ("q", "status", "tool"))
+    info = workspace.info()
+    top = before - 1 if 0 < before <= info.calls else info.calls
+    if 0 < around <= info.calls and not filtered and not top - _PAGE < around <= top:
+        before = around + _ABOVE_A_LINKED_CALL + 1
+    elif around > top:
+        before = 0
+    found = _matching(request, before, _PAGE + 1)
+    if filtered and around and (len(found) > _PAGE and around < found[_PAGE - 1].id):
+        found = _matching(request, before := around + 1, _PAGE + 1)
+    page, more = found[:_PAGE], len(found) > _PAGE
+    following = workspace.get_call(before) if 0 < before <= info.calls else None
+    since = page[-1] if more else None
+    turns = _matching_turns(request, workspace) if filtered else _turns_between(workspace, page, since, following)
+    turns |= {number: workspace.get_turn(number) for number in {call.turn for call in page} - turns.keys() if number}
     return {
-        "call": CallRow.of(found[0]),
-        "input": _fields(found[0].input),
-        "output": _fields(found[0].output),
-        "error": found[0].error and escaped(found[0].error, keep="\n\t"),
-        "truncated": found[0].input_truncated or found[0].output_truncated,
-        "overlaps": found[0].overlaps,
-        "reads": [PagePath.of(path) for path in dict.fromkeys(islice(opened, _READS))],
+        "calls": [CallRow.of(call) for call in page],
+        "turns": [TurnRow.of(turn) for turn in turns.values()],
+        "commits": [] if filtered else _without_a_call(request, info, since, following),
+        "more": more,
+        "newer": info.calls - before + 1 if following else 0,
+        "last_call": info.calls,
     }
 
 
-def log(request: Request) -> object:
-    offset, paths = request.number("offset"), [request.path()] if request.path() else []
-    found = list(islice(request.workspace().iter_log(limit=offset + _PAGE + 1, paths=paths), offset, None))
-    commits = [replace(commit, message=escaped(_brief(commit.message))) for commit in found[:_PAGE]]
-    return {"commits": commits, "more": len(found) > _PAGE, "size": _PAGE}
+def tools(request: Request) -> object:
+    names = request.workspace().tool_names(after=request.number("after"))
+    return {"tools": [(name, escaped(name)) for name in names]}
 
 
-def _brief(value: object) -> str:
-    if isinstance(value, list) and all(isinstance(word, str) for word in value):
-        value = " ".join(value)
-    return " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_BRIEF].split())
+def uncommitted(request: Request) -> object:
+    """Name the edits that no commit holds yet. While a call is open they may be its own, so none are given."""
+    workspace = request.workspace()
+    is_busy = any(call.status == avfs.CallStatus.PENDING for call in workspace.timeline(limit=_PAGE))
+    return {"touched": None if is_busy else diffs.Touched.of(workspace, None)}
 
 
-def _fields(value: object) -> list[Field]:
-    if value is None:
-        return []
-    parts = value.items() if isinstance(value, dict) and 0 < len(value) <= 50 else [("", value)]
-    return [Field(escaped(label), as_text(part)) for label, part in parts]
+def _matching(request: Request, before: int, limit: int) -> list[avfs.Call]:
+    workspace, text = request.workspace(), request.text("q")
+    if number := re.fullmatch("#([0-9]{1,17})", text):  # As a row shows it.
+        with suppress(avfs.NotFound):
+            return [workspace.get_call(int(number[1]))]
+    status, tool = request.text("status") or None, request.text("tool") or None
+    return workspace.timeline(status=status, tool=tool, search=text or None, before=before or None, limit=limit)[::-1]
 
 
-def as_text(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-    return escaped(text.replace("\r\n", "\n"), keep="\n\t")
+def _matching_turns(request: Request, workspace: avfs.Workspace) -> dict[int, avfs.Turn]:
+    """Find the prompts that hold the searched text. They are listed once, with the first page of calls."""
+    if any(request.text(name) for name in ("status", "tool", "older")):
+        return {}
+    return {turn.id: turn for turn in workspace.turns(search=request.text("q"), limit=_PAGE)}
+
+
+def _turns_between(
+    workspace: avfs.Workspace, page: list[avfs.Call], since: avfs.Call | None, following: avfs.Call | None
+) -> dict[int, avfs.Turn]:
+    """Find the turns of a page's calls, and those without any call that began between two calls."""
+    numbers = {call.turn for call in page if call.turn}
+    before = max(following.turn or 0, *numbers, 0) + _PAGE // 2 if following else None
+    return {
+        turn.id: turn
+        for turn in workspace.turns(before=before, limit=_PAGE)
+        if turn.id in numbers or (not turn.calls and _is_between(turn.started, since, following))
+    }
+
+
+def _is_between(time: datetime, since: avfs.Call | None, following: avfs.Call | None) -> bool:
+    return (since is None or since.started < time) and (following is None or time <= following.started)
+
+
+def _without_a_call(
+    request: Request, info: avfs.WorkspaceInfo, since: avfs.Call | None, following: avfs.Call | None
+) -> list[CommitRow]:
+    """List the newest commits between the beginnings of two calls that are no call's work."""
+    workspace, titles = request.workspace(), CommitTitles(request)
+    rows: list[CommitRow] = []
+    start, end = following and following.before, since.before if since else info.fork_point
+    limit = 3 * _PAGE
+    # Most pages need few commits, and a log reads all that it is asked for.
+    log = workspace.log(start, limit=limit, first_parents=True)
+    if len(log) == limit and all(commit.id != end for commit in log):
+        log = workspace.log(start, limit=_COMMITS_SEARCHED, first_parents=True)
+    for commit in log:
+        if commit.id == end or not commit.parents or len(rows) == _PAGE:
+            break
+        # A commit with a tool and no call is shared, and is listed with each call that may have made it.
+        if not (commit.call or commit.tool):
+            outside = commit.cause not in _ACTIONS
+            is_worded = not outside or commit.cause in ("snapshot", "edit")
+            rows.append(CommitRow(commit.id, commit.time, outside, titles.message(commit) if is_worded else ""))
+    return rows

@@ -29,7 +29,7 @@ def test_workspaces_forks_and_merges_appear_in_the_graph(page, client):
     page.get_by_label("Compare two with").select_option("one")
     expect(page.locator(".split tr").nth(1).locator(".code")).to_have_text(["1", "2"])
     page.keyboard.press("4")
-    expect(page.locator(".history .row")).to_contain_text(["Call 1: Edit", "Create"])
+    expect(page.locator(".history .row")).to_contain_text(["Edit a", "Create"])
 
 
 def test_a_call_appears_live_and_spares_what_is_being_typed(ws, page):
@@ -119,6 +119,8 @@ def test_old_files_are_shown_with_blame_images_and_long_patches(ws, page):
     page.keyboard.press("b")
     expect(page.locator(".origin a")).to_have_text(["Write #1", "Edit #2"])
     page.get_by_text("Edit #2").click()
+    page.get_by_role("link", name="call 2").click()
+    expect(page.locator(".detail .bar h2")).to_have_text("Edit #2")
     for side, width in enumerate((40, 50)):
         expect(page.locator(".images img").nth(side)).to_have_js_property("naturalWidth", width)
     page.get_by_text("Show 21 more lines").click()

@@ -2,8 +2,9 @@
 
 import { actionButton } from "./actions.js";
 import { get } from "./api.js";
-import { count, empty, entered, failure, h, pager, tokens } from "./dom.js";
-import { changed, go, link } from "./routes.js";
+import { count, empty, entered, failure, fill, h, pager, tokens } from "./dom.js";
+import { commitHeading } from "./history.js";
+import { changed, current, go, link } from "./routes.js";
 
 /** The parameters that belong to one diff, to be dropped on leaving it. */
 export const ONE_DIFF = { offset: null, find: null, path: null, old_path: null, line: null };
@@ -37,8 +38,18 @@ export const counts = ({ added, removed }) =>
 
 export const kindMark = (kind) => h(`span.kind.${kind}`, { title: kind }, kind[0].toUpperCase());
 
+/** A tool's folder, or one that git ignores, whose changes are only counted. */
+function foldedCard({ file, added, modified, removed }, links) {
+  const numbers = Object.entries({ added, modified, deleted: removed }).filter(([, number]) => number > 0);
+  return h("div.card.change.folded", {}, h("div.bar", {}, h("span.icon.folder"),
+    h("code.path", {}, h("bdi", {}, `${file.text}/`)),
+    h("span.muted.grow", {}, numbers.map(([word, number]) => `${count(number)} ${word}`).join(", ")),
+    links.rest && h("a", { href: links.rest, "data-row": links.walk && file.text }, "Show its files")));
+}
+
 /** `links` gives the addresses of a change's file and of the rest of its patch, where there are such. */
 export function changeCard(change, split, links = {}) {
+  if (change.kind === "folded") return foldedCard(change, links);
   const columns = split ? ["narrow", "wide", "narrow", "wide"] : ["narrow", "narrow", "wide"];
   const rest = count(change.lines_left, "more line");
   return h("details.card.change", { open: true, "data-name": change.file.text },
@@ -52,33 +63,51 @@ export function changeCard(change, split, links = {}) {
     change.lines_left > 0 && h("div.pager", {}, links.rest ? h("a", { href: links.rest }, `Show ${rest}`) : h("span.muted", {}, rest)));
 }
 
-export async function changesBetween(ws, old, after, parameters, { walk = false, call } = {}) {
+export async function changesBetween(ws, old, after, parameters, { walk = false } = {}) {
   const { offset, find, path, old_path, line, split } = parameters;
-  const page = await get("diff", { ws, ...(call ? { new: `${ws}@call:${call}` } : { old, new: after }), offset, find, path, old_path, line });
+  const isOneCommit = walk && !old && /@(?!turn:)/.test(after ?? "");
+  const [page, heading] = await Promise.all([
+    get("diff", { ws, old, new: after, offset, find, path, old_path, line }), isOneCommit && commitHeading(ws, after),
+  ]);
   const links = (change) => {
     if (change.is_key) return { walk };
-    const rev = change.kind === "deleted" ? old : after;
-    const next = path && page.total === 1 ? Number(line ?? 0) + change.lines.length : 0;
+    const rev = change.kind === "deleted" ? page.old : page.new;
+    const next = path === change.file.ref && page.total === 1 ? Number(line ?? 0) + change.lines.length : 0;
     return {
       walk,
       file: (rev || change.kind !== "deleted") && link(ws, "files", { rev, path: change.file.ref }),
       rest: changed({ ...ONE_DIFF, path: change.file.ref, old_path: change.old_file?.ref, line: next }),
     };
   };
-  if (!page.total && !find && !path) return empty("No changes", "The files and keys are the same on both sides.");
+  if (!page.total && !find && !path) return [heading, empty("No changes", "The files and keys are the same on both sides.")];
   return [
-    h("div.bar", {}, h("h3", {}, count(page.total, "change")), h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files")),
-      h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": walk && "/", ...entered((text) => go({ ...ONE_DIFF, find: text })) }),
+    heading,
+    h("div.bar.wrap.summary", {}, h("h3", {}, count(page.total, "change")), h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files")),
+      h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": walk && "/", ...entered((text) => go({ offset: null, line: null, find: text })) }),
       h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),
     page.changes.map((change) => changeCard(change, split, links(change))),
     pager(page, offset, (to) => go({ offset: to })),
   ];
 }
 
+const snapshotNames = new Map(); // By workspace, as last heard.
+
+function revisionChoices(id, workspaces) {
+  const { ws } = current();
+  const options = () => [...(snapshotNames.get(ws) ?? []).map((name) => `@${name}`), "@head", "@head~1", "@10m", ...workspaces.map((info) => info.name)]
+    .map((value) => h("option", { value }));
+  const list = h("datalist", { id }, options());
+  get("names", { ws }).then(({ names }) => {
+    snapshotNames.set(ws, names);
+    fill(list, options());
+  }, () => {}); // The view itself shows why the workspace cannot be read.
+  return list;
+}
+
 export function revisionInput(name, label, value, placeholder, workspaces, onchange) {
-  return h("label.bar.grow", {}, h("span.muted", {}, label),
+  return h("label.bar.grow.revision", {}, h("span.muted", {}, label),
     h("input.grow", { name, value, placeholder, list: `${name}-choices`, autocomplete: "off", spellcheck: "false", ...entered(onchange) }),
-    h("datalist", { id: `${name}-choices` }, ["@head", "@head~1", "@10m", ...workspaces.map((info) => info.name)].map((text) => h("option", { value: text }))));
+    revisionChoices(`${name}-choices`, workspaces));
 }
 
 export async function compare({ ws, parameters, workspaces }) {

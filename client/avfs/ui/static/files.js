@@ -4,7 +4,7 @@ import { actionButton } from "./actions.js";
 import { get } from "./api.js";
 import { revisionInput } from "./diff.js";
 import { empty, failure, fields, h, pager, size, tokens, when } from "./dom.js";
-import { changed, go, link } from "./routes.js";
+import { changed, go, link, workspaceWithId } from "./routes.js";
 
 const at = (path) => changed({ path, offset: null });
 const turn = (offset) => go({ offset });
@@ -13,7 +13,7 @@ const revision = (rev, workspaces) => revisionInput("rev", "At", rev, "the live 
 function crumbs(ws, file) {
   const refs = file.ref.split("/");
   const names = file.ref ? file.text.split("/") : [];
-  return h("span.path.grow", {}, h("a", { href: at(null) }, ws),
+  return h("span.path.grow.crumbs", {}, h("a", { href: at(null) }, ws),
     names.map((name, index) => [" / ", h("a", { href: at(refs.slice(0, index + 1).join("/")) }, h("bdi", {}, name))]));
 }
 
@@ -23,15 +23,23 @@ function folder({ entries }) {
     h("a.row", { href: at(entry.file.ref), "data-row": entry.file.ref },
       h(`span.icon.${entry.kind}`, { title: entry.kind }),
       h("span.clip.grow", {}, h("bdi", {}, entry.file.text.split("/").pop()), entry.link && h("span.muted", {}, ` → ${entry.link}`)),
-      h("span.figure", {}, size(entry.size)), h("span.figure", {}, when(entry.modified_ms))));
+      h("span.figure", {}, size(entry.size)), h("span.figure.modified-at", {}, when(entry.modified_ms))));
 }
 
-function origin(ws, now, above) {
-  if (above && now.commit === above.commit) return h("td.origin");
-  if (!now.commit) return h("td.origin.first.muted", {}, "not in a snapshot yet");
-  const href = now.call ? link(now.workspace, "timeline", { call: now.call }) : link(ws, "compare", { new: `@${now.commit}` });
-  const text = `${now.workspace === ws ? "" : `${now.workspace} `}${now.tool}${now.call ? ` #${now.call}` : ""}`;
-  return h("td.origin.first", {}, h("div.bar", {}, h("a.clip.grow", { href }, text), when(now.time)));
+/** The link is to the commit, whose id outlasts any workspace and its name. The commit's view leads on to the call. */
+function origin(ws, { workspace, workspace_id, call, tool, commit, time, prompt }) {
+  if (!commit) return h("span.muted", {}, "not in a snapshot yet");
+  const text = `${workspaceWithId(workspace_id)?.name === ws ? "" : `${workspace} `}${tool}${call ? ` #${call}` : ""}`;
+  return h("div.bar", {}, h("a.clip.grow", { href: link(ws, "compare", { new: `@${commit.slice(0, 12)}` }), title: prompt }, text), when(time));
+}
+
+function numberedLines(ws, lines, origins, offset) {
+  return h(origins ? "table.lines.blamed" : "table.lines", {}, h("colgroup", {}, origins && h("col.blame"), h("col.narrow"), h("col.wide")),
+    lines.map((line, index) => {
+      const first = origins && (index === 0 || origins[index].commit !== origins[index - 1].commit);
+      return h("tr", {}, origins && (first ? h("td.origin.first", {}, origin(ws, origins[index])) : h("td.origin")),
+        h("td.gutter", {}, offset + index + 1), h("td.code", {}, tokens(line)));
+    }));
 }
 
 function content(ws, { entry, lines, origins, download, is_image }, offset) {
@@ -39,20 +47,18 @@ function content(ws, { entry, lines, origins, download, is_image }, offset) {
   return [
     is_image && h("div.images", {}, h("img", { src: download, alt: entry.file.text })),
     !is_image && !lines?.length && (lines ? empty("This file is empty") : empty("Not shown", "It is binary, or over 16 MiB. Download it to look inside.")),
-    lines && h("table.lines", {}, h("colgroup", {}, origins && h("col.blame"), h("col.narrow"), h("col.wide")),
-      lines.map((line, index) => h("tr", {}, origins && origin(ws, origins[index], origins[index - 1]),
-        h("td.gutter", {}, offset + index + 1), h("td.code", {}, tokens(line))))),
+    lines && numberedLines(ws, lines, origins, offset),
   ];
 }
 
 export async function files({ ws, parameters: { rev, path, offset, blame }, workspaces }) {
   const shown = (found) => [
     h("div.card", {},
-      h("div.bar.heading", {}, crumbs(ws, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
+      h("div.bar.wrap.heading", {}, crumbs(ws, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
         found.lines && h("a.button", { href: changed({ blame: blame ? null : 1 }), "data-key": "b" }, blame ? "Hide blame" : "Blame"),
-        path && h("a.button", { href: link(ws, "history", { path }) }, "History"),
+        path && h("a.button", { href: link(ws, "history", { path, rev }) }, "History"),
         found.download && h("a.button", { href: found.download, download: true }, "Download")),
-      found.entries ? folder(found) : content(ws, found, Number(offset ?? 0))),
+      found.entries ? folder(found) : content(rev?.split("@")[0] || ws, found, Number(offset ?? 0))),
     pager(found, offset, turn),
   ];
   return h("div.page", {},
@@ -61,7 +67,7 @@ export async function files({ ws, parameters: { rev, path, offset, blame }, work
 }
 
 export async function keys({ ws, parameters: { rev, offset }, workspaces }) {
-  const shown = (found) => (found.total ? [h("div.card.part", {}, fields(found.keys)), pager(found, offset, turn)]
+  const shown = (found) => (found.total ? [h("div.card.part.state", {}, fields(found.keys, { everyType: true })), pager(found, offset, turn)]
     : empty("No keys", "State that is set with ", h("code", {}, "avfs kv set"), " is versioned with the files."));
   return h("div.page", {}, h("div.bar", {}, revision(rev, workspaces)), await get("keys", { ws, rev, offset }).then(shown, failure));
 }

@@ -2,12 +2,13 @@
 
 import { get } from "./api.js";
 import { empty, h, pager, svg, when } from "./dom.js";
-import { changed, go, link } from "./routes.js";
+import { changed, go, link, originLink, workspaceNamed, workspaceWithId } from "./routes.js";
+import { touchedSlots } from "./touched.js";
 
-const ROW = 38;
+const ROW = 54;
 
 function graph(commits) {
-  const x = (lane) => 20 + lane * 16;
+  const x = (lane) => 16 + lane * 14;
   const lanes = []; // For each, the commit that it is heading for.
   const free = () => (lanes.includes(null) ? lanes.indexOf(null) : lanes.length);
   const shapes = [];
@@ -31,17 +32,44 @@ function graph(commits) {
     });
     shapes.push(svg("circle", { class: `lane lane${own % 6} ${commit.call ? "" : "hollow"}`, cx: x(own), cy: middle, r: 4 }));
   });
-  return svg("svg", { width: x(Math.max(lanes.length, 1)), height: commits.length * ROW, "aria-hidden": "true" }, shapes);
+  return svg("svg", { width: x(Math.max(lanes.length, 1)) - 6, height: commits.length * ROW, "aria-hidden": "true" }, shapes);
 }
 
-export async function commits({ ws, parameters: { offset, path } }) {
-  const page = await get("log", { ws, offset, path });
+const title = (commit) => [
+  commit.names.map((name) => h("span.chip.named", {}, name)),
+  commit.tool ? [h("strong", {}, commit.tool), " ", h("code", {}, commit.title)] : commit.title,
+];
+
+/** Where a commit was made: a link to its call if that still exists, and its workspace if that is another. */
+function origin(ws, { id, call, workspace, workspace_id }) {
+  const maker = workspaceWithId(workspace_id);
+  return [
+    call && (maker ? h("a", { href: originLink(ws, { workspace_id, call, commit: id }) }, `call ${call}`) : h("span.muted", {}, `call ${call}`)),
+    maker?.name !== ws && h("span.chip.clip", {}, maker ? maker.name : `${workspace} (${workspaceNamed(workspace) ? "an earlier one" : "gone"})`),
+  ];
+}
+
+/** What a revision's commit is, to stand above its changes. Nothing if there is no such commit. */
+export async function commitHeading(ws, rev) {
+  const { commit } = await get("commit", { ws, rev }).catch(() => ({}));
+  return commit && h("div.card.part.stack.commit", {}, h("div.written", {}, title(commit)),
+    h("div.bar.small", {}, origin(ws, commit), h("code.muted", {}, commit.id.slice(0, 12)), when(commit.time)));
+}
+
+export async function commits({ ws, parameters: { offset, path, rev, top } }) {
+  const page = await get("log", { ws, offset, path, rev: top ?? rev });
+  const slots = touchedSlots(rev?.split("@")[0] || ws, path ? [] : page.commits.map(({ id }) => id));
+  const changes = ({ id, files }) => link(rev?.split("@")[0] || ws, "compare", { new: `@${id.slice(0, 12)}`, path: files[0]?.ref, old_path: files[1]?.ref });
+  const row = (commit) => h("div.row", {},
+    h("a.clip.title", { href: changes(commit), "data-row": commit.id, title: commit.title }, title(commit)),
+    h("div.bar.small", {}, origin(ws, commit),
+      h("span.clip.grow", {}, commit.pruned && h("span.chip", {}, "pruned"), slots.get(commit.id), commit.files.map(({ text }) => h("span.chip", {}, text))),
+      h("code.muted.id", {}, commit.id.slice(0, 12)), when(commit.time)));
+  // Later pages count from the head that the first one had, so that new commits do not move them.
+  const turn = (to) => go({ offset: to, top: to ? top ?? rev ?? `@${workspaceNamed(ws).head.slice(0, 12)}` : null });
   return h("div.page", {},
-    path && h("p.notice", {}, "Only the commits that changed one path. ", h("a", { href: changed({ path: null, offset: null }) }, "Show all")),
-    page.commits.length ? h("div.card.history", {}, !path && graph(page.commits), h("div.grow", {}, page.commits.map((commit) =>
-      h("a.row", { href: link(ws, "compare", { new: `@${commit.id.slice(0, 12)}`, path }), "data-row": commit.id },
-        h("span.clip.grow", {}, commit.names.map((name) => h("span.chip.named", {}, name)), commit.message || commit.cause),
-        commit.workspace !== ws && h("span.chip", {}, commit.workspace),
-        h("code.muted", {}, commit.id.slice(0, 12)), h("span.figure", {}, when(commit.time)))))) : empty("No commits here"),
-    pager(page, offset, (to) => go({ offset: to })));
+    (path || rev) && h("p.notice", {}, path ? "Only the commits that changed one path" : "Only the commits", rev && `, up to ${rev}`, ". ",
+      h("a", { href: changed({ path: null, offset: null, rev: null, top: null }) }, "Show all")),
+    page.commits.length ? h("div.card.history", {}, !path && graph(page.commits), h("div.grow", {}, page.commits.map(row))) : empty("No commits here"),
+    pager(page, offset, turn));
 }

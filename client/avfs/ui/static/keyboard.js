@@ -5,7 +5,7 @@ import { current } from "./routes.js";
 
 const KEYS = [
   ["j k", "Next and previous row"], ["Enter", "Open the row"], ["[ ]", "Previous and next page"], ["/", "Search"],
-  ["w", "All workspaces"], ["1 … 6", "The views of a workspace"], ["v", "Unified or side by side"], ["b", "Blame"],
+  ["w", "All workspaces"], ["1 … 8", "The views of a workspace"], ["n", "Show the newest calls"], ["v", "Unified or side by side"], ["b", "Blame"],
   ["s", "Snapshot"], ["f", "Fork"], ["m", "Merge"], ["u", "Undo the open call, or the last"], ["r", "Restore what is shown"],
   ["t", "Light or dark"], ["?", "This help"], ["Esc", "Close"],
 ];
@@ -45,23 +45,67 @@ export function listen() {
   });
 }
 
+const REMEMBERED = 500;
+const scrolls = new Map(); // By `data-scroll`, and also for views that were left, so that Back finds its place.
+let drawnView = null;
+
+const scroller = (key) => all("[data-scroll]").find((node) => node.dataset.scroll === key);
+
+export const scrolledTo = (key) => scroller(key)?.scrollTop ?? scrolls.get(key)?.top ?? 0;
+
+export function scrollBack(key) {
+  scrolls.delete(key);
+  scroller(key)?.scrollTo(0, 0);
+}
+
+const offsetIn = (node, row) => row.getBoundingClientRect().top - node.getBoundingClientRect().top;
+
+/** Notes each list's first visible row too, which must stay where it is when rows come in above it. */
+function rememberScrolls() {
+  for (const node of all("[data-scroll]")) {
+    const row = node.scrollTop > 0 ? all("[data-row]", node).find((it) => offsetIn(node, it) >= 0) : null;
+    const atEnd = node.scrollTop + node.clientHeight >= node.scrollHeight - 4;
+    scrolls.delete(node.dataset.scroll);
+    scrolls.set(node.dataset.scroll, { top: node.scrollTop, atEnd, row: row?.dataset.row, offset: row && offsetIn(node, row) });
+  }
+  for (const key of [...scrolls.keys()].slice(0, -REMEMBERED)) scrolls.delete(key);
+}
+
+function restoreScrolls() {
+  for (const node of all("[data-scroll]")) {
+    const { top = 0, atEnd = true, row, offset } = scrolls.get(node.dataset.scroll) ?? {};
+    node.scrollTop = atEnd && node.dataset.followEnd != null ? node.scrollHeight : top;
+    const anchor = row && all("[data-row]", node).find((it) => it.dataset.row === row);
+    if (anchor) node.scrollTop += offsetIn(node, anchor) - offset;
+  }
+  for (const row of all("[data-reveal]")) {
+    const list = row.closest("[data-scroll]");
+    const offset = offsetIn(list, row);
+    if (offset + row.offsetHeight <= 0 || offset >= list.clientHeight) list.scrollTop += offset - list.clientHeight / 3;
+  }
+}
+
 /** Drawing replaces every element, and must not cost the reader their focus, typing, folds or scroll position. */
 export function keepingPlace(news, draw) {
   const active = document.activeElement;
-  const typed = news ? all("#view input").map((input) => [input.name, input.value]) : [];
+  const { ws, view } = current();
+  const typed = drawnView === `${ws}/${view}` ? all("#view input").filter((input) => input.value !== input.defaultValue) : [];
   const closed = news ? all("#view details:not([open])").map((node) => node.dataset.name) : [];
-  const scrolls = new Map(all("[data-scroll]").map((node) => [node.dataset.scroll, node.scrollTop]));
-  const view = document.getElementById("view");
-  view.dataset.scroll = current().view === "timeline" ? "" : location.hash;
+  rememberScrolls();
+  drawnView = `${ws}/${view}`;
+  document.getElementById("view").dataset.scroll = view === "timeline" ? "" : location.hash;
   draw();
   for (const node of all("#view details")) node.open &&= !closed.includes(node.dataset.name);
-  for (const node of all("[data-scroll]")) node.scrollTop = scrolls.get(node.dataset.scroll) ?? 0;
-  const inputs = all("#view input");
-  for (const [name, value] of typed) inputs.filter((input) => input.name === name).forEach((input) => (input.value = value));
+  restoreScrolls();
+  // Typed text gives way only to an address that says something new about its field.
+  for (const old of typed) {
+    const input = all("#view input").find(({ name, defaultValue }) => name === old.name && defaultValue === old.defaultValue);
+    if (input) input.value = old.value;
+  }
   if (active.isConnected) return;
   const same = (node) => node.tagName === active.tagName && ["name", "data-row", "data-key", "href"]
     .filter((name) => active.hasAttribute(name)).slice(0, 1).some((name) => node.getAttribute(name) === active.getAttribute(name));
   const again = all("#side *, #top *, #view :is(a, button, input, summary)").find(same);
   again?.focus({ preventScroll: true });
-  if (again?.matches("input")) again.setSelectionRange(active.selectionStart, active.selectionEnd);
+  if (again?.matches("input") && again.selectionStart != null) again.setSelectionRange(active.selectionStart, active.selectionEnd);
 }

@@ -1,82 +1,100 @@
 // A page of calls, newest first, beside the one that is open.
 
-import { actionButton } from "./actions.js";
 import { get } from "./api.js";
-import { ONE_DIFF, changesBetween } from "./diff.js";
-import { choice, count, duration, empty, entered, failure, fields, fill, h, when } from "./dom.js";
-import { changed, go, link } from "./routes.js";
+import { callDetails, commitDetails, turnDetails } from "./call_details.js";
+import { STATUSES, callList, entriesOf } from "./call_list.js";
+import { choice, count, empty, entered, failure, fill, h } from "./dom.js";
+import { scrollBack, scrolledTo } from "./keyboard.js";
+import { changed, go, link, reload, workspaceNamed } from "./routes.js";
+import { chips } from "./touched.js";
 
-const STATUSES = { "": "Any status", success: "Succeeded", error: "Failed", pending: "Running", interrupted: "Interrupted" };
-const MARKS = { success: "✓", error: "✕", pending: "●", interrupted: "!" };
-const touches = new Map(); // An ended call's files never change.
+const PAGE = 50;
+/** For each list, where it began when it was last drawn: below call number `before`, and with nothing newer than `time`. */
+const tops = new Map();
+/** For each workspace's id, the names of its tools up to call number `after`. */
+const toolsSeen = new Map();
+/** For each workspace's id, its edits that no commit holds, as last heard. */
+const uncommitted = new Map();
 
-const mark = (status) => h(`span.mark.${status}`, { role: "img", "aria-label": STATUSES[status], title: STATUSES[status] }, MARKS[status]);
-
-function touchedNames(touched) {
-  const rest = touched ? touched.total - touched.names.length : 0;
-  return touched && [touched.names.map((name) => h("span.chip", { title: name }, name.split("/").pop())), rest > 0 && `+${count(rest)}`];
-}
-
-function rows(ws, id, calls, open) {
-  const slots = new Map(calls.map((call) => [call.id, h("span.touched.muted", {}, touchedNames(touches.get(`${id}:${call.id}`)))]));
-  const unknown = calls.filter((call) => call.changed && call.status !== "pending" && !touches.has(`${id}:${call.id}`));
-  if (unknown.length) {
-    get("touched", { ws, calls: unknown.map((call) => call.id).join() }).then(({ touched }) => {
-      for (const [number, files] of Object.entries(touched)) {
-        touches.set(`${id}:${number}`, files);
-        fill(slots.get(Number(number)), touchedNames(files));
-      }
-    }, (error) => fill(slots.get(unknown[0].id), error.message));
+/** The filter's choices come behind the list, since the first search for them reads every call. */
+function toolFilter(ws, id, lastCall, tool, onchange) {
+  if (!toolsSeen.has(id)) toolsSeen.set(id, { after: 0, tools: {} });
+  const seen = toolsSeen.get(id);
+  const draw = () => choice("tool", "Tool", [["", "Any tool"], ...Object.entries({ ...(tool && { [tool]: tool }), ...seen.tools }).sort()], tool, onchange);
+  const select = draw();
+  if (seen.after < lastCall) {
+    get("tools", { ws, after: seen.after }).then(({ tools }) => {
+      Object.assign(seen, { after: lastCall, tools: { ...seen.tools, ...Object.fromEntries(tools) } });
+      if (draw().length !== select.length) fill(select, [...draw().options]).value = tool ?? "";
+    }, (error) => (select.title = error.message));
   }
-  return calls.map((call) =>
-    h("a.call", { href: changed({ ...ONE_DIFF, call: call.id }), "data-row": call.id, "data-follow": true, "aria-current": call.id === open && "true" },
-      mark(call.status),
-      h("div.grow", {},
-        h("div.bar", {}, h("strong.clip", {}, call.tool), h("code.clip.grow", {}, call.summary), h("span.muted", {}, duration(call.duration_ms))),
-        h("div.bar.small", {}, h("span.muted", {}, `#${call.id}`), h("span.clip.grow", {}, slots.get(call.id)), when(call.started)))));
+  return select;
 }
 
-async function detail(ws, parameters) {
-  const { call, input, output, error, truncated, overlaps, reads } = await get("call", { ws, call: parameters.call });
-  const running = call.status === "pending";
-  const [old, after] = [`${ws}@before:${call.id}`, running ? ws : `${ws}@call:${call.id}`];
-  const part = (title, content) => content.length > 0 && h("section.card.part", { "data-scroll": `${title} ${ws} ${call.id}` }, h("h3", {}, title), content);
-  return [
-    h("div.bar.wrap", {}, mark(call.status), h("h2.clip", {}, `${call.tool} #${call.id}`),
-      h("span.muted.grow", {}, `${duration(call.duration_ms)} · ${new Date(call.started).toLocaleTimeString()}`),
-      h("a.button", { href: link(ws, "files", { rev: after }) }, "Files"),
-      actionButton("Restore to before", { ws, action: "restore", rev: old }, "r"),
-      !running && [actionButton("Fork here", { ws, action: "fork", rev: after }), actionButton("Undo this call", { ws, action: "undo", call: call.id })],
-      h("a.button.quiet", { href: changed({ ...ONE_DIFF, call: null }), "data-key": "Escape", "aria-label": "Close" }, "✕")),
-    overlaps.length > 0 && h("p.notice", {}, `It ran at the same time as call ${overlaps.join(", ")}. A change is listed for each call that may have made it.`),
-    truncated && h("p.notice", {}, "Its input or output was too long to keep whole."),
-    error != null && h("pre.failure", {}, error || "It failed without a message."),
-    h("div.parts", {}, part("Input", fields(input)), part("Output", fields(output)),
-      part("Read", reads.map((file) => h("a.chip", { href: link(ws, "files", { rev: old, path: file.ref }) }, file.text)))),
-    await changesBetween(ws, old, after, parameters, { call: call.id }).catch(failure),
-  ];
+function uncommittedEdits(ws, id) {
+  const content = (touched) => touched?.total > 0 && h("a.between.outside", { href: link(ws, "compare") },
+    h("span.mark", { "aria-hidden": "true" }, "✎"), h("div.grow", {}, h("div.clip", {}, h("strong", {}, "Outside edit "), "not in a snapshot yet"), h("div.clip.small", {}, chips(touched))));
+  const slot = h("footer", {}, content(uncommitted.get(id)));
+  get("uncommitted", { ws }).then(({ touched }) => {
+    if (JSON.stringify(touched) !== JSON.stringify(uncommitted.get(id))) fill(slot, content(touched));
+    uncommitted.set(id, touched);
+  }, (error) => fill(slot, h("p.error.small", {}, error.message)));
+  return slot;
 }
 
-export async function timeline({ ws, parameters, workspaces }) {
-  const { q, status, tool, before, call } = parameters;
-  const [{ calls, more }, opened] = await Promise.all([get("timeline", { ws, q, status, tool, before }), call && detail(ws, parameters).catch(failure)]);
-  const filtered = q || status || tool || before;
-  if (!calls.length && !filtered && !call) {
+/** Fetches a list's page. While it is being read it stays as it was, and `waiting` counts what has come since. */
+async function pageOf(ws, list, { q, status, tool, before, call, turn, commit }, newlyOpened) {
+  const beingRead = call || turn || commit || scrolledTo(list) > 0 || document.querySelector(".calls [data-row]:hover");
+  const held = beingRead ? tops.get(list) : null;
+  const linkedTurn = newlyOpened && turn && !held && (await get("turn", { ws, turn }).catch(() => null));
+  const around = newlyOpened && (call ?? linkedTurn?.last_call);
+  const page = await get("timeline", { ws, q, status, tool, before: held?.before ?? before, older: before, around });
+  const all = entriesOf(page);
+  const top = Math.max(page.last_call - page.newer, page.calls[0]?.id ?? 0) + 1;
+  const entries = held?.before === top ? all.filter((entry) => entry.call || entry.time <= held.time) : all;
+  if (entries.length) tops.set(list, { before: top, time: entries.map(({ time }) => time).sort().at(-1) });
+  return { ...page, entries, top, waiting: all.length - entries.length };
+}
+
+function details(ws, parameters) {
+  const draw = (parameters.call && callDetails) || (parameters.turn && turnDetails) || (parameters.commit && commitDetails);
+  return draw && draw(ws, parameters).catch(failure);
+}
+
+export async function timeline({ ws, parameters }) {
+  const { q, status, tool, before, call, turn, commit } = parameters;
+  const id = workspaceNamed(ws)?.id;
+  const listBelow = (number) => `calls ${JSON.stringify([id, q, status, tool, number && String(number)])}`;
+  const open = JSON.stringify([id, call, turn, commit]);
+  const newlyOpened = document.querySelector(".timeline")?.dataset.open !== open;
+  const [page, opened] = await Promise.all([pageOf(ws, listBelow(before), parameters, newlyOpened), details(ws, parameters)]);
+  const filtered = Boolean(q || status || tool);
+  if (!page.entries.length && !filtered && !before && !opened) {
     return empty("No calls yet", "They appear here as they happen. Try ", h("code", {}, `avfs run ${ws} -- ls`), ", or log an agent with ", h("code", {}, "avfs hook install"), ".");
   }
+
   const filter = (name) => (value) => go({ [name]: value, before: null });
-  const tools = Object.fromEntries([["", "Any tool"], ...[tool, ...calls.map((row) => row.tool)].filter(Boolean).map((name) => [name, name])]);
-  const id = workspaces.find(({ name }) => name === ws)?.id;
-  return h("div.timeline", {},
+  function showBelow(number) {
+    tops.delete(listBelow(number));
+    scrollBack(listBelow(number));
+    if (listBelow(number) === listBelow(before)) reload();
+    else go({ before: number });
+  }
+  const newer = page.newer > 0 && !filtered ? count(page.newer, "newer call") : "Show the newest";
+  const up = !filtered && page.newer > PAGE ? page.top + PAGE : undefined;
+  return h(opened ? "div.timeline.opened" : "div.timeline", { "data-open": open },
     h("div.calls", {},
-      h("div.bar.filters", {},
-        h("input.grow", { name: "q", type: "search", value: q, placeholder: "Search calls", "aria-label": "Search calls", "data-key": "/", ...entered(filter("q")) }),
-        choice("tool", "Tool", tools, tool, filter("tool")), choice("status", "Status", STATUSES, status, filter("status"))),
-      h("div.scroll", { "data-scroll": `calls ${[ws, q, status, tool, before]}` },
-        calls.length ? rows(ws, id, calls, Number(call)) : empty("No call matches", h("a", { href: link(ws, "timeline") }, "Clear the filters")),
-        Boolean(more || before) && h("div.pager", {},
-          h("button", { disabled: !before, "data-key": "[", onclick: () => go({ before: null }) }, "Newest"),
-          h("button", { disabled: !more, "data-key": "]", onclick: () => go({ before: calls.at(-1).id }) }, "Older")))),
-    h("div.page.scroll.grow.detail", { "data-scroll": location.hash },
-      opened || empty("Choose a call", "Click one, or press ", h("kbd", {}, "j"), " and ", h("kbd", {}, "k"), ", to see what it was asked and what it changed.")));
+      h("div.bar.wrap.filters", {},
+        h("input", { name: "q", type: "search", value: q, placeholder: "Search calls and prompts", "aria-label": "Search calls", "data-key": "/", ...entered(filter("q")) }),
+        toolFilter(ws, id, page.last_call, tool, filter("tool")), choice("status", "Status", STATUSES, status, filter("status")),
+        h("span.newer", {}, page.newer + page.waiting > 0 && h("button.primary", { onclick: () => showBelow(), "data-key": "n" }, `↑ ${newer}`))),
+      h("div.scroll.grow", { "data-scroll": listBelow(before) },
+        page.entries.length ? callList(ws, page.entries, page.turns, parameters, newlyOpened)
+          : empty("No call matches", h("a", { href: changed({ q: null, status: null, tool: null, before: null }) }, "Clear the filters")),
+        (page.more || page.newer > 0) && h("div.pager", {},
+          h("button", { disabled: !page.newer, "data-key": "[", onclick: () => showBelow(up) }, up ? "Newer" : "Newest"),
+          h("button", { disabled: !page.more, "data-key": "]", onclick: () => showBelow(page.calls.at(-1).id) }, "Older"))),
+      uncommittedEdits(ws, id)),
+    h("div.page.scroll.grow.detail", { "data-scroll": `details ${open} ${[parameters.path, parameters.offset, parameters.line]}` },
+      opened || empty("Choose a call or a prompt", "Click one, or press ", h("kbd", {}, "j"), " and ", h("kbd", {}, "k"), ", to see what was asked and what it changed.")));
 }
