@@ -1,14 +1,10 @@
-"""The page's overview: all workspaces, the merges between them, and polling for news."""
+"""The page's overview: all workspaces, and the merges between them."""
 
 from contextlib import suppress
 
 import avfs
+from avfs.ui.news import last_event
 from avfs.ui.request import MergeEdge, Request
-
-
-def pulse(request: Request) -> object:
-    """Return the newest event's number. The page polls this, and reloads a view only when the number moves."""
-    return {"position": _position(request.workspace() if request.text("ws") else request.state.client)}
 
 
 def workspaces(request: Request) -> object:
@@ -19,18 +15,22 @@ def merges(request: Request) -> object:
     """List the merges between workspaces, searching only the events since the last request."""
     state = request.state
     with state.merges_lock:
-        position = _position(state.client)
+        position = last_event(state.client)
+        if position < state.merges_position:  # A backup has been restored.
+            state.merges, state.merges_position = [], 0
         for event in state.client.events(after=state.merges_position, kinds=["merge"]):
             with suppress(avfs.NotFound):  # The workspace has been deleted since.
-                (commit,) = state.client.workspace(event.workspace).log(event.commit, limit=1)
-                source = commit.message.removeprefix("Merge ").partition("@")[0]
-                edge = MergeEdge(source, event.workspace_id, commit.time)
-                if commit.cause == "merge" and edge not in state.merges:
+                if (edge := _edge(state.client, event)) and edge not in state.merges:
                     state.merges.append(edge)
             state.merges_position = event.number
         state.merges_position = max(state.merges_position, position)
         return {"merges": list(state.merges)}
 
 
-def _position(audited: avfs.Client | avfs.Workspace) -> int:
-    return max((event.number for event in audited.events(limit=1)), default=0)
+def _edge(client: avfs.Client, event: avfs.Event) -> MergeEdge | None:
+    workspace = client.workspace(event.workspace)
+    (commit,) = workspace.log(event.commit, limit=1)
+    if commit.cause != "merge" or len(commit.parents) < 2:
+        return None
+    (merged,) = workspace.log(commit.parents[1], limit=1)
+    return MergeEdge(merged.workspace_id or "", event.workspace_id, commit.time)

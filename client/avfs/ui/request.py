@@ -14,9 +14,10 @@ from avfs._escaping import escaped_path
 
 @dataclass(frozen=True, slots=True)
 class MergeEdge:
+    """A merge between two workspaces. They are given by id, because a name can be used again."""
+
     source: str
     into: str
-    """A workspace's id, because a name can be used again."""
     time: datetime
 
 

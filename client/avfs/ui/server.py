@@ -13,7 +13,21 @@ from urllib.parse import parse_qsl
 
 import avfs
 from avfs._json_form import dumps
-from avfs.ui import actions, call_details, comparisons, diffs, downloads, files, history, overview, timeline
+from avfs.ui import (
+    actions,
+    advice,
+    call_details,
+    diffs,
+    downloads,
+    files,
+    forks,
+    history,
+    news,
+    overview,
+    review,
+    sandbox,
+    timeline,
+)
 from avfs.ui.request import Request, ServerState
 
 _PAGE_POLICY = (
@@ -25,7 +39,7 @@ _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg"
 _STATUSES = {avfs.InvalidArgument: 400, avfs.Unauthenticated: 401, avfs.PermissionDenied: 403, avfs.NotFound: 404}
 _MAX_BODY_BYTES = 1 << 20
 _ROUTES: Mapping[tuple[str, str], Callable[[Request], object]] = {
-    ("GET", "/api/pulse"): overview.pulse,
+    ("GET", "/api/pulse"): news.pulse,
     ("GET", "/api/workspaces"): overview.workspaces,
     ("GET", "/api/merges"): overview.merges,
     ("GET", "/api/timeline"): timeline.calls,
@@ -38,10 +52,14 @@ _ROUTES: Mapping[tuple[str, str], Callable[[Request], object]] = {
     ("GET", "/api/commit"): history.commit,
     ("GET", "/api/names"): history.snapshot_names,
     ("GET", "/api/diff"): diffs.diff,
-    ("GET", "/api/forks"): comparisons.forks,
+    ("GET", "/api/forks"): forks.side_by_side,
     ("GET", "/api/files"): files.browse,
     ("GET", "/api/keys"): files.keys,
-    ("GET", "/api/preview"): actions.preview,
+    ("GET", "/api/unapplied"): review.unapplied,
+    ("GET", "/api/sandbox"): sandbox.describe,
+    ("GET", "/api/sandbox-output"): sandbox.output,
+    ("GET", "/api/name-holder"): actions.name_holder,
+    ("POST", "/api/preview"): actions.preview,
     ("POST", "/api/act"): actions.act,
 }
 
@@ -79,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer()
         except avfs.Error as error:
             status = 503 if isinstance(error, avfs.Unavailable) else _STATUSES.get(type(error), 409)
-            self._json(status, {"message": error.message, "hint": error.hint})
+            self._json(status, {"message": error.message, "hint": advice.hint(error.hint), "reason": error.reason})
         except (ConnectionError, TimeoutError):
             raise
         except Exception as error:

@@ -41,6 +41,7 @@ def page(_tab, server):
     }
     for event, watcher in watchers.items():
         _tab.on(event, watcher)
+    _tab.set_viewport_size({"width": 1280, "height": 720})
     _tab.goto(server.url)
     _tab.wait_for_selector("#view[aria-busy=false]")
     yield _tab

@@ -24,7 +24,8 @@ def ask(url, target, form=None, **headers):
 
 def test_only_the_page_itself_with_its_token_may_act(server, ws):
     ws.write("a", "1")
-    form = {"ws": "ws", "action": "snapshot", "head": ws.head}
+    form = {"ws": "ws", "action": "snapshot", "version": ws.version()}
+    head = ws.head
     refusals = [
         ({"Authorization": None}, 401),
         ({"Authorization": "Bearer é"}, 401),
@@ -37,10 +38,10 @@ def test_only_the_page_itself_with_its_token_may_act(server, ws):
         assert ask(server.url, "/api/act", form, **headers).status == status
     assert ask(server.url, "/api/act", form, Origin=None).status == 403
     assert ask(server.url, f"/api/act?{urlencode(form)}").status == 404
-    assert ask(server.url, "/api/act", form | {"head": ""}).status == 400
-    assert ws.head == form["head"]
+    assert ask(server.url, "/api/act", form | {"version": ""}).status == 400
+    assert ws.head == head
     assert ask(server.url, "/api/act", form).status == 200
-    assert ws.head != form["head"]
+    assert ws.head != head
 
 
 def test_the_address_given_to_a_browser_works_once(server):
@@ -70,7 +71,7 @@ def test_the_page_runs_only_its_own_scripts(server):
 def test_a_merge_is_refused_if_its_source_has_moved_since_the_preview(server, ws):
     fork = ws.fork("fork", mount=False)
     form = {"ws": "ws", "action": "merge", "rev": "fork"}
-    seen = json.loads(ask(server.url, f"/api/preview?{urlencode(form)}").body)["seen"]
+    seen = json.loads(ask(server.url, "/api/preview", form).body)["seen"]
     fork.write("unseen", "1")
     fork.snapshot()
     assert ask(server.url, "/api/act", form | seen).status == 409
@@ -83,9 +84,9 @@ def test_bad_parameters_are_named(server, ws):
         "files?ws=ws&path=../x": "outside the workspace",
         "timeline?ws=ws&status=x": "not a call's status",
         "call?ws=ws&call=9": "no call 9",
-        "preview?ws=ws&action=x": "no such action",
     }.items():
         assert words in json.loads(ask(server.url, f"/api/{target}").body)["message"]
+    assert b"no such action" in ask(server.url, "/api/preview", {"ws": "ws", "action": "x"}).body
 
 
 def test_the_command_serves_until_it_is_interrupted(shared, ws):

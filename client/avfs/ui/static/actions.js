@@ -1,105 +1,128 @@
 // The dialog that previews an action. Only what it has shown can be confirmed.
 
-import { get, post } from "./api.js";
+import { ACTIONS } from "./action_forms.js";
+import { post } from "./api.js";
+import { conflictReport } from "./conflicts.js";
 import { changeCard } from "./diff.js";
-import { choice, count, dialog, empty, failure, fill, h, pager } from "./dom.js";
-import { current, link, reload } from "./routes.js";
+import { count, dialog, empty, failure, fill, h, pager } from "./dom.js";
+import { current, link, reload, workspaceNamed } from "./routes.js";
 
-const RESOLUTIONS = { "": "Stop at conflicts", ours: "Keep ours", theirs: "Take theirs", markers: "Write markers" };
-const CLASHES = {
-  content: "both sides changed it", added: "both sides added it", deleted: "one side deleted it, and the other changed it",
-  renamed: "each side gave it another name", kind: "it is a folder on one side only",
-};
-const KEPT = "The state before is kept in history.";
+const notice = (...text) => h("p.notice", {}, text);
 
-function wording({ action, ws, rev, call }) {
-  return {
-    snapshot: [`Snapshot ${ws}`, "These changes go into history."],
-    fork: [`Fork ${ws}`, rev ? `The fork starts at ${rev}, which differs from the live state as shown. ${ws} stays as it is.`
-      : "The fork starts at the live state. Changes since the last commit are snapshotted first."],
-    restore: [`Restore ${ws} to ${rev}`, `The live files change as shown. ${KEPT}`],
-    undo: [call ? `Undo call ${call}` : "Undo the last call", `Later work stays. ${KEPT}`],
-    merge: [`Merge into ${ws}`, `${ws} changes as shown. ${KEPT}`],
-  }[action];
-}
-
-const conflictCard = ({ label, kind, hunks }) =>
-  h("div.card.conflict", {}, h("div.bar.heading", {}, h("code.path.grow", {}, label), h("span.error", {}, CLASHES[kind])),
-    hunks.map(([line, ...sides]) => h("div.sides", {}, sides.map((text, index) =>
-      h("div.field", {}, h("span.muted", {}, ["Base", `Ours, line ${line}`, "Theirs"][index]), h("pre", {}, text))))));
-
-function toast({ done, workspace, before }) {
-  const note = h("div.bar", {}, done, before && actionButton("Go back", { ws: workspace, action: "restore", rev: `@${before.slice(0, 12)}` }));
+function toast({ text, workspace, notices, before }) {
+  const note = h("div.stack", {},
+    h("div.bar", {}, h("strong.grow", {}, text),
+      before && actionButton("Go back", { ws: workspace, action: "restore", rev: `@${before.slice(0, 12)}` }),
+      h("button", { "aria-label": "Dismiss", onclick: () => note.remove() }, "✕")),
+    notices.map((line) => h("p", {}, line)));
   fill(document.getElementById("toast"), note);
-  setTimeout(() => note.remove(), 10000);
+  if (!notices.length) setTimeout(() => note.remove(), 10000);
 }
 
-export function act(given, workspaces = []) {
-  const request = { ...given };
-  const { action, ws } = request;
-  const others = workspaces.filter(({ name }) => name !== ws);
-  if (action === "merge") request.rev ??= (others.find((info) => info.forked_from === ws) ?? others[0])?.name;
-  const [title, body, problem] = [h("h2"), h("div.page.scroll.grow"), h("div")];
-  const confirm = h("button.primary", { disabled: true }, action[0].toUpperCase() + action.slice(1));
-  let seen = null;
+function changes(shown, request, turnPage) {
+  return [
+    h("h3", {}, shown.total ? count(shown.total, "change") : "No file or key changes"),
+    shown.changes.map((change) => changeCard(change, current().parameters.split)),
+    pager(shown, request.offset, turnPage),
+  ];
+}
+
+/** Open the dialog for `given.action` in the workspace `given.ws`. The rest of `given` goes to the server. */
+export function act(given) {
+  const form = ACTIONS[given.action];
+  const request = { ...given, ...form.prepare?.(given) };
+  const [title, explanation, body] = [h("h2"), h("span.muted"), h("div.page.scroll.grow")];
+  const [warnings, problem] = [h("div.remarks"), h("div.remarks")];
+  const confirm = h("button.primary", { disabled: true }, form.verb);
+  let workspaceId = workspaceNamed(request.ws)?.id;
+  let shown = null;
   let turn = 0;
 
-  async function preview(changes) {
-    Object.assign(request, { offset: 0 }, changes);
+  function heading() {
+    fill(title, form.title(request));
+    fill(explanation, form.explanation(request));
+  }
+
+  /** Make a new preview, after `changed` has been applied to the request. */
+  async function preview(changed, remark) {
+    const earlier = shown;
+    Object.assign(request, { offset: 0 }, changed);
     const mine = ++turn;
+    shown = null;
     confirm.disabled = true;
-    fill(title, wording(request)[0]);
-    if (action === "merge" && !request.rev) return fill(body, empty("Nothing to merge", "There is no other workspace."));
+    fill(problem, remark);
+    heading();
+    const missing = form.missing?.(request);
+    if (missing) return fill(body, empty(...missing));
     fill(body, h("p.muted", {}, "Working out what would change…"));
-    const shown = await get("preview", request).catch((error) => error);
+    const answer = await post("preview", request).catch((error) => error);
     if (mine !== turn) return;
-    if (shown instanceof Error) return fill(body, failure(shown));
-    seen = shown.seen;
-    request.call = seen.call; // "The last call" must not become another one while this is open.
+    if (answer instanceof Error) return fill(body, failure(answer));
+    if (request.offset && JSON.stringify(earlier?.seen) !== JSON.stringify(answer.seen)) {
+      return preview({}, notice("Something has changed since the earlier pages, so the preview starts again."));
+    }
+    shown = answer;
+    request.call = shown.seen.call; // "The last call" must not become another one while this is open.
+    const replaced = workspaceId && workspaceId !== shown.workspace_id;
+    workspaceId ??= shown.workspace_id;
     const blocked = shown.conflict_count > 0 && !request.resolve;
-    const way = action === "merge" ? "Choose above how to settle them." : "Undo the later calls first, or restore the file.";
-    fill(title, wording(request)[0]);
-    fill(body, shown.notices.map((text) => h("p.notice", {}, text)),
-      shown.conflict_count > 0 && h(blocked ? "p.failure" : "p.notice", {}, `${count(shown.conflict_count, "conflict")}. ${blocked ? way : "Settled as you chose."}`),
-      shown.conflicts.map(conflictCard),
-      !blocked && h("h3", {}, shown.total ? count(shown.total, "change") : "No file or key changes"),
-      shown.changes.map((change) => changeCard(change, current().parameters.split)),
-      pager(shown, request.offset, (offset) => preview({ offset })));
-    confirm.disabled = blocked;
+    heading();
+    fill(body,
+      replaced && notice(`${request.ws} has been deleted. This preview is of a new workspace with that name.`),
+      form.preface?.(shown, request, preview),
+      shown.notices.map((text) => notice(text)),
+      conflictReport(shown, request, form.wayOut?.(request)),
+      shown.nothing_to_do ? empty("Nothing to do", shown.nothing_to_do)
+        : !blocked && (form.result ?? changes)(shown, request, (offset) => preview({ offset })));
+    confirm.disabled = blocked || Boolean(shown.nothing_to_do);
+    warn();
+  }
+
+  const typed = () => Object.fromEntries([...node.querySelectorAll("input[type=text]")].map(({ name, value }) => [name, value]));
+
+  /** Show the warnings about what is typed. Returns whether the reader has yet to see one of them. */
+  async function warn() {
+    if (!form.warnings || !shown) return false;
+    const asked = JSON.stringify(typed());
+    const found = await form.warnings(shown, { ...request, ...typed() }).catch(() => []);
+    if (asked !== JSON.stringify(typed())) return true;
+    const unseen = found.some((text) => !warnings.textContent.includes(text));
+    fill(warnings, found.map((text) => notice(text)));
+    return unseen;
   }
 
   async function submit(event) {
     event.preventDefault();
+    const confirmed = shown;
     confirm.disabled = true;
-    const typed = new FormData(event.target);
+    fill(problem);
+    if (await warn()) return (confirm.disabled = false);
     try {
-      const result = await post("act", { ...request, name: typed.get("name"), message: typed.get("message"), ...seen });
+      const result = await post("act", { ...request, ...typed(), ...confirmed.seen });
       node.close();
       toast(result);
-      if (action === "fork") location.hash = link(result.workspace, "files");
+      if (request.action === "fork") location.hash = link(result.workspace, "files", { id: null });
       else reload();
     } catch (error) {
-      const moved = error.status === 409 && "Nothing was changed. The preview above is up to date again.";
-      fill(problem, failure({ message: error.message, hint: moved || error.hint }));
-      preview();
+      const outdated = { message: "Nothing was changed, because the preview was out of date.", hint: "This is a new preview. Look it over again." };
+      preview({}, failure(error.reason === "version_changed" ? outdated : error));
     }
   }
 
-  const input = (name, label, required) => h("input.grow", { name, placeholder: label, "aria-label": label, required, autocomplete: "off" });
-  const sources = Object.fromEntries([request.rev, ...others.map(({ name }) => name)].filter(Boolean).map((name) => [name, `From ${name}`]));
-  const controls = {
-    snapshot: () => [input("message", "Message"), input("name", "Name (optional)")],
-    fork: () => input("name", "Name of the fork", true),
-    merge: () => [choice("rev", "Source", sources, request.rev, (rev) => preview({ rev })), choice("resolve", "Conflicts", RESOLUTIONS, "", (resolve) => preview({ resolve }))],
-    undo: () => h("label.bar.muted", {}, h("input", { type: "checkbox", onchange: (event) => preview({ force: event.target.checked }) }), "Even if it overlapped another call"),
-  }[action];
-  const node = dialog(wording(request)[0], h("form", { onsubmit: submit },
-    h("header.stack", {}, title, h("span.muted", {}, wording(request)[1]), controls && h("div.bar", {}, controls())),
-    body, problem,
+  function edited() {
+    fill(problem);
+    warn();
+  }
+
+  const node = dialog(form.title(request), h("form", { onsubmit: submit, oninput: edited },
+    h("header.stack", {}, title, explanation, form.controls && h("div.bar.wrap", {}, form.controls(request, preview))),
+    body, warnings, problem,
     h("footer.bar", {}, h("span.grow"), h("button", { type: "button", onclick: () => node.close() }, "Cancel"), confirm)));
+  // A link in the preview, or the browser's Back, leads to a view that the dialog would cover.
+  addEventListener("hashchange", () => node.close(), { once: true });
   preview();
 }
 
-export const actionButton = (text, request, key, workspaces) => h("button", { "data-key": key, onclick: () => act(request, workspaces) }, text);
+export const actionButton = (text, request, key) => h("button", { "data-key": key, onclick: () => act(request) }, text);
 
 export const undoTurnButton = (ws, turn) => actionButton("Undo this turn", { ws, action: "undo-turn", turn });

@@ -7,15 +7,16 @@ async function request(address, options) {
   let response;
   try {
     response = await fetch(address, { ...options, headers });
-  } catch {
+  } catch (error) {
+    if (error.name === "TimeoutError") throw error;
     throw Object.assign(new Error("avfs ui does not answer"), { hint: "run 'avfs ui', and open the address that it prints" });
   }
   const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.message), { hint: answer.hint, status: response.status });
+  if (!response.ok) throw Object.assign(new Error(answer.message), { hint: answer.hint, reason: answer.reason, status: response.status });
   return answer;
 }
 
-export const get = (name, parameters) => request(`/api/${name}?${query(parameters)}`);
+export const get = (name, parameters, options) => request(`/api/${name}?${query(parameters)}`, options);
 
 export const post = (name, parameters) => request(`/api/${name}`, { method: "POST", body: query(parameters) });
 

@@ -2,14 +2,18 @@
 
 import { act } from "./actions.js";
 import { get, signIn } from "./api.js";
-import { compare } from "./diff.js";
+import { compare } from "./compare.js";
+import { pulse, showStatus } from "./connection.js";
 import { ago, count, empty, failure, fill, h, size } from "./dom.js";
 import { files, keys } from "./files.js";
 import { forks } from "./forks.js";
 import { commits } from "./history.js";
 import { keepingPlace, listen } from "./keyboard.js";
 import { inFamilies, overview } from "./overview.js";
-import { current, link, setWorkspaces } from "./routes.js";
+import { review } from "./review.js";
+import { allWorkspaces, changed, current, link, setWorkspaces, workspaceNamed, workspaceWithId } from "./routes.js";
+import { sandbox } from "./sandbox.js";
+import { keepingSelection } from "./selection.js";
 import { timeline } from "./timeline.js";
 
 const TABS = new Map([
@@ -19,17 +23,14 @@ const TABS = new Map([
   ["history", ["History", commits]],
   ["forks", ["Forks", forks]],
   ["keys", ["State", keys]],
+  ["review", ["Review", review]],
+  ["sandbox", ["Sandbox", sandbox]],
 ]);
 const SIDE_ROWS = 200;
 const element = (id) => document.getElementById(id);
 let turn = 0;
+let drawing = false;
 let position = null;
-
-function pulse() {
-  const { ws, view } = current();
-  // The forks' news is not their parent's, and a workspace that has gone is news too.
-  return get("pulse", { ws: view !== "forks" && ws }).catch((error) => (error.status === 404 ? { position: "gone" } : null));
-}
 
 function side(workspaces, ws) {
   const rows = inFamilies(workspaces).filter(({ info }, index) => index < SIDE_ROWS || info.name === ws);
@@ -41,14 +42,15 @@ function side(workspaces, ws) {
   ];
 }
 
-function top(info, view, workspaces) {
+function top(info, view) {
+  const parent = workspaceWithId(info.parent_id);
   const ws = info.name;
-  const button = (text, key, request) => h("button", { "data-key": key, onclick: () => act({ ws, ...request }, workspaces) }, text);
+  const button = (text, key, request) => h("button", { "data-key": key, onclick: () => act({ ws, ...request }) }, text);
   return [
     h("div.bar", {},
       h("h1.clip", {}, ws),
-      h("span.muted.clip.grow", {}, `${count(info.files, "file")} · ${size(info.size)} · ${count(info.calls, "call")}`,
-        info.forked_from && [" · fork of ", h("a", { href: link(info.forked_from, "forks") }, info.forked_from)]),
+      h("span.muted.clip.grow.totals", {}, `${count(info.files, "file")} · ${size(info.size)} · ${count(info.calls, "call")}`,
+        info.forked_from && [" · fork of ", parent ? h("a", { href: link(parent.name, "forks") }, parent.name) : `${info.forked_from}, which is deleted`]),
       button("Snapshot", "s", { action: "snapshot" }),
       button("Fork", "f", { action: "fork" }),
       button("Merge", "m", { action: "merge" }),
@@ -58,52 +60,78 @@ function top(info, view, workspaces) {
   ];
 }
 
+/** An address names its workspace by id too. If another has the name by now, it is not shown in its place. */
+function replacedWorkspace(ws, view, { id, ...parameters }) {
+  const [meant, named] = [workspaceWithId(id), workspaceNamed(ws)];
+  if (!id && named && current().ws === ws) history.replaceState(history.state, "", changed({}));
+  if (!id || meant?.name === ws) return null;
+  if (meant) return empty(`${ws} has another name now`, h("a", { href: link(meant.name, view, parameters) }, `Open ${meant.name}`));
+  return empty(`${ws} has been deleted`, named && ["A new workspace has its name. ", h("a", { href: link(ws, "timeline") }, `Open the new ${ws}`)]);
+}
+
 async function draw({ news = false } = {}) {
   const mine = ++turn;
   const { ws, view, parameters } = current();
   if (!news) element("view").setAttribute("aria-busy", "true");
-  let workspaces = [];
+  drawing = true;
   let content;
+  let replaced;
   try {
-    if (!news) ({ position } = (await pulse()) ?? { position: null });
-    ({ workspaces } = await get("workspaces"));
+    if (!news) position = await pulse();
+    if (!news && position) showStatus("Live");
+    const { workspaces } = await get("workspaces");
+    if (mine !== turn) return;
     setWorkspaces(workspaces);
     const show = ws ? TABS.get(view)?.[1] : overview;
-    content = show ? await show({ ws, parameters, workspaces }) : empty("There is no such view", "Choose one above.");
+    replaced = ws ? replacedWorkspace(ws, view, parameters) : null;
+    content = replaced ?? (show ? await show({ ws, parameters, workspaces }) : empty("There is no such view", "Choose one above."));
   } catch (error) {
-    content = failure(error);
+    const unreachable = !error.status || error.status === 503;
+    if (unreachable) position = null; // So it is drawn again once there is an answer.
+    content = news && unreachable ? null : failure(error);
   }
   // A click is lost if its element is replaced between press and release.
   while (news && document.querySelector(":active")) await new Promise((done) => setTimeout(done, 50));
   if (mine !== turn) return;
-  const info = workspaces.find(({ name }) => name === ws);
+  drawing = false;
+  if (!content) return;
+  const info = !replaced && workspaceNamed(ws);
   document.title = info ? `${ws} · ${TABS.get(view)?.[0] ?? ""} · avfs` : "avfs";
-  keepingPlace(news, () => {
-    fill(element("workspaces"), side(workspaces, ws));
-    fill(element("top"), info && top(info, view, workspaces));
+  const replaceAll = () => keepingPlace(news, () => {
+    fill(element("workspaces"), side(allWorkspaces(), ws));
+    fill(element("top"), info && top(info, view));
     fill(element("view"), content).setAttribute("aria-busy", "false");
   });
+  if (news) keepingSelection(element("body"), replaceAll);
+  else replaceAll();
 }
 
 /** Other workspaces come and go without being news for the open one. */
 async function drawSide() {
   const answer = await get("workspaces").catch(() => null);
-  if (answer && !element("side").matches(":has(:focus-visible), :active")) fill(element("workspaces"), side(answer.workspaces, current().ws));
+  if (!answer || element("side").matches(":has(:focus-visible), :active")) return;
+  setWorkspaces(answer.workspaces);
+  fill(element("workspaces"), side(answer.workspaces, current().ws));
 }
 
+/** Poll for news. It waits for no drawing, so that it still notices when the daemon stops answering during one. */
 async function watch(ticks = 0) {
-  const reading = document.hidden || !getSelection().isCollapsed || document.activeElement?.matches("#view select");
-  if (!reading && element("view").ariaBusy === "false") {
+  if (!document.hidden) {
     const before = turn;
     const now = await pulse();
-    fill(element("connection"), now ? "Live" : "Offline").className = now ? "success" : "error";
+    // Drawing would close an open list of choices.
+    const choosing = document.activeElement?.matches("#view select");
+    if (now) showStatus(choosing ? "Paused" : "Live");
     if (!now) position = null;
-    else if (before === turn && (now.position !== position || document.querySelector("#view [data-live]"))) {
-      position = now.position;
-      await draw({ news: true });
+    else if (!choosing && !drawing && before === turn && (now !== position || document.querySelector("#view [data-live]"))) {
+      position = now;
+      draw({ news: true });
     }
-    if (ticks % 8 === 7) await drawSide();
-    for (const time of document.querySelectorAll("time")) time.textContent = ago(Number(time.dataset.time));
+    if (now && ticks % 8 === 7) drawSide();
+    for (const time of document.querySelectorAll("time")) {
+      const text = ago(Number(time.dataset.time));
+      if (time.textContent !== text) time.textContent = text;
+    }
   }
   setTimeout(watch, 700, ticks + 1);
 }
@@ -120,5 +148,5 @@ element("theme").onclick = () => {
 listen();
 await signIn();
 addEventListener("hashchange", () => draw());
-await draw();
-watch();
+draw();
+setTimeout(watch, 700);

@@ -1,33 +1,54 @@
-// Forks of one parent, side by side: a column for each, and a row for each file that any of them changed.
+// Forks of one parent, side by side: a column for each, and a row for each file or key that any of them changed.
 
 import { actionButton } from "./actions.js";
 import { get } from "./api.js";
 import { counts, kindMark } from "./diff.js";
 import { choice, count, empty, h, pager } from "./dom.js";
-import { go, link } from "./routes.js";
+import { go, link, workspaceWithId } from "./routes.js";
 
-export async function forks({ ws, parameters: { offset }, workspaces }) {
+const rowKey = ({ is_key, file }) => `${is_key ? "key" : "file"} ${file.ref}`;
+const since = (info, parameters) => link(info.name, "compare", { old: `@${info.fork_point.slice(0, 12)}`, ...parameters });
+
+function heading({ workspace: info, total }, parent, family) {
+  const others = [parent, ...family].filter((other) => other && other.id !== info.id).map(({ name }) => [name, name]);
+  const compare = (old) => (location.hash = link(info.name, "compare", { old, split: 1 }));
+  return h("th", {}, h("div.stack", {},
+    h("a.path", { href: link(info.name, "timeline"), "data-row": info.name }, h("strong", {}, info.name)),
+    h("span.muted.small", {}, `${count(info.calls, "call")} · `, h("a", { href: since(info) }, count(total, "change"))),
+    choice(info.name, `Compare ${info.name} with`, [["", "Compare…"], ...others], "", compare),
+    parent && actionButton(`Merge into ${parent.name}`, { ws: parent.name, action: "merge", rev: info.name })));
+}
+
+function touchLink(info, touch) {
+  const { file, is_key, renamed_from, renamed_to } = touch;
+  const paths = { path: (renamed_to ?? file).ref, old_path: (renamed_to ? file : renamed_from)?.ref };
+  const other = renamed_to ? `to ${renamed_to.text}` : renamed_from && `from ${renamed_from.text}`;
+  return h("a.bar.wrap", { href: since(info, is_key ? { find: file.ref } : paths) },
+    kindMark(touch.kind), counts(touch), other && h("span.path.small", {}, other));
+}
+
+function cell({ workspace, touches, total }, row, listed) {
+  // A folded or renamed folder stands for all that is in it.
+  const holds = ({ is_key, file, kind }) => !is_key && !row.is_key && ["folded", "renamed"].includes(kind) && row.file.ref.startsWith(`${file.ref}/`);
+  const touch = touches.find((it) => rowKey(it) === rowKey(row)) ?? touches.find(holds);
+  const [sign, title] = total > listed ? ["?", "Not among the changes that are listed"] : ["–", "Untouched"];
+  return h("td", {}, touch ? touchLink(workspace, touch) : h("span.muted", { title }, sign));
+}
+
+export async function forks({ ws, parameters: { offset } }) {
   const page = await get("forks", { ws, offset });
-  if (!page.total) return empty("No forks yet", "Press ", h("kbd", {}, "f"), " to try something in a fork, and compare the attempts here.");
-  const since = (info, path) => link(info.name, "compare", { old: `@${info.fork_point.slice(0, 12)}`, path });
-  const files = new Map(page.forks.flatMap(({ touches }) => touches.map(({ file }) => [file.ref, file.text])));
-  const heading = ({ workspace: info, total }) => {
-    const others = [page.parent, ...page.forks.map((fork) => fork.workspace.name)].filter((name) => name !== info.name);
-    const compare = (old) => (location.hash = link(info.name, "compare", { old, split: 1 }));
-    return h("th", {}, h("div.stack", {},
-      h("a.clip", { href: link(info.name, "timeline"), "data-row": info.name }, h("strong", {}, info.name)),
-      h("span.muted", {}, `${count(info.calls, "call")} · `, h("a", { href: since(info) }, count(total, "change"))),
-      choice(info.name, `Compare ${info.name} with`, Object.fromEntries([["", "Compare with…"], ...others.map((name) => [name, name])]), "", compare),
-      actionButton(`Merge into ${page.parent}`, { ws: page.parent, action: "merge", rev: info.name }, null, workspaces)));
-  };
-  const cell = ({ workspace, touches, total }, ref) => {
-    const touch = touches.find(({ file }) => file.ref === ref);
-    return h("td", {}, touch ? h("a.bar", { href: since(workspace, ref) }, kindMark(touch.kind), counts(touch)) : h("span.muted", {}, total > page.listed ? "?" : "–"));
-  };
+  if (!page.forks.length) return empty("No forks yet", "Press ", h("kbd", {}, "f"), " to try something in a fork, and compare the attempts here.");
+  const family = page.forks.map(({ workspace }) => workspace);
+  const parent = workspaceWithId(family[0].parent_id);
+  const rows = new Map(page.forks.flatMap(({ touches }) => touches.map((touch) => [rowKey(touch), touch])));
+  const line = (row) => h("tr", {},
+    h("td", {}, row.is_key && h("span.chip", {}, "key"), h("code.path", {}, row.file.text)),
+    page.forks.map((fork) => cell(fork, row, page.listed)));
   return h("div.page", {},
-    h("div.card", {}, h("table.forks", {},
-      h("tr", {}, h("th", {}, h("h3", {}, `Changed since leaving ${page.parent}`)), page.forks.map(heading)),
-      [...files.keys()].sort().map((ref) => h("tr", {}, h("td", {}, h("code.path", {}, files.get(ref))), page.forks.map((fork) => cell(fork, ref)))))),
+    h("div.card", { "data-scroll": `forks ${ws}` }, h("table.forks", {},
+      h("tr", {}, h("th", {}, h("h3", {}, `Changed since leaving ${parent?.name ?? `${family[0].forked_from}, which is deleted`}`)),
+        page.forks.map((fork) => heading(fork, parent, family))),
+      [...rows.keys()].sort().map((key) => line(rows.get(key))))),
     page.forks.some(({ total }) => total > page.listed) && h("p.notice", {}, `Only the first ${page.listed} changes of each fork are listed. Its count leads to all of them.`),
     pager(page, offset, (to) => go({ offset: to })));
 }

@@ -9,6 +9,8 @@ export function setWorkspaces(workspaces) {
   known = workspaces;
 }
 
+export const allWorkspaces = () => known;
+
 export const workspaceNamed = (name) => known.find((info) => info.name === name);
 
 export const workspaceWithId = (id) => (id ? known.find((info) => info.id.startsWith(id)) : undefined);

@@ -1,0 +1,45 @@
+"""Telling the page whether anything that a view shows has changed."""
+
+import hashlib
+from contextlib import suppress
+
+import avfs
+from avfs.ui import forks
+from avfs.ui.request import Request
+
+_REVISION_PARAMETERS = ("old", "new", "rev")
+
+
+def pulse(request: Request) -> object:
+    """Return a digest of all that the request's view is made from. The page polls it, and redraws when it changes."""
+    client = request.state.client
+    if request.text("ws"):
+        seen: list[object] = [_state(client, name) for name in _shown_workspaces(request)]
+    else:
+        seen = [last_event(client), client.list()]
+    return {"position": hashlib.sha256(ascii(seen).encode()).hexdigest()}
+
+
+def last_event(audited: avfs.Client | avfs.Workspace) -> int:
+    return max((event.number for event in audited.events(limit=1)), default=0)
+
+
+def _shown_workspaces(request: Request) -> list[str]:
+    names = [request.text("ws"), *(request.text(it).partition("@")[0].strip() for it in _REVISION_PARAMETERS)]
+    if request.text("view") in ("forks", "review"):
+        everyone = request.state.client.list()
+        for own in (info for info in everyone if info.name == request.text("ws")):
+            names += [info.name for info in everyone if info.id == own.parent_id]
+            if request.text("view") == "forks":
+                # One more than the page, since that one decides whether there is a next page.
+                offset = request.number("offset")
+                names += [info.name for info in forks.family(own, everyone)[offset : offset + forks.PAGE + 1]]
+    return [*dict.fromkeys(filter(None, names))]
+
+
+def _state(client: avfs.Client, name: str) -> object:
+    """The version covers writes that log no event, such as those to an open file. Events cover calls and reads."""
+    with suppress(avfs.NotFound, avfs.InvalidArgument):
+        workspace = client.workspace(name)
+        return name, workspace.version(), last_event(workspace)
+    return name, None

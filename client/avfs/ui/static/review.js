@@ -1,0 +1,116 @@
+// All of a workspace's unapplied work, with a tick for each file that is to be brought home.
+
+import { act, actionButton } from "./actions.js";
+import { get } from "./api.js";
+import { ONE_DIFF, changeCard } from "./diff.js";
+import { count, empty, entered, fill, h, pager } from "./dom.js";
+import { changed, go, link, workspaceNamed } from "./routes.js";
+
+/** Which files are ticked: all of them or none, but for the exceptions. So a file that appears later follows the rest. */
+class Ticks {
+  all = true;
+  exceptions = new Set();
+
+  has(ref) {
+    return this.all !== this.exceptions.has(ref);
+  }
+
+  set(ref, ticked) {
+    if (ticked === this.all) this.exceptions.delete(ref);
+    else this.exceptions.add(ref);
+  }
+
+  setAll(ticked) {
+    this.all = ticked;
+    this.exceptions.clear();
+  }
+
+  /** The shorter of the two lists that the server takes. With neither, it brings everything. */
+  request(files) {
+    const [only, skip] = [files.filter((ref) => this.has(ref)), files.filter((ref) => !this.has(ref))];
+    return !skip.length || (this.all && skip.length < only.length) ? { skip: skip.join(" ") } : { only: only.join(" ") };
+  }
+}
+
+const ticksById = new Map(); // They outlast redraws, pages and a visit to another view.
+
+function ticksOf(ws) {
+  const { id } = workspaceNamed(ws);
+  if (!ticksById.has(id)) ticksById.set(id, new Ticks());
+  return ticksById.get(id);
+}
+
+/** The bar with the two ways home, and a maker of each file's tick. */
+function ticking(ws, { files, git_commits }) {
+  const ticks = ticksOf(ws);
+  const boxes = new Map();
+  const checkbox = (name, label, set) =>
+    h("input", { type: "checkbox", name, "aria-label": label, onchange: (event) => (set(event.target.checked), update()) });
+  const everything = checkbox("tick-all", "Tick all files", (ticked) => ticks.setAll(ticked));
+  const total = h("span");
+  const open = (action) => () => act({ ws, action, ...ticks.request(files) });
+  const apply = h("button.primary", { onclick: open("apply") }, "Apply…");
+  const branch = h("button", { onclick: open("branch") }, "Make a branch…");
+
+  function update() {
+    const ticked = files.filter((ref) => ticks.has(ref)).length;
+    everything.checked = ticked > 0 && ticked === files.length;
+    everything.indeterminate = ticked > 0 && ticked < files.length;
+    for (const [ref, box] of boxes) box.checked = ticks.has(ref);
+    fill(total, `${count(ticked)} of ${count(files.length, "file")} ticked`);
+    apply.disabled = !ticked;
+    branch.disabled = files.length ? !ticked : !git_commits;
+  }
+
+  function box({ ref, text }) {
+    boxes.set(ref, checkbox(`tick ${ref}`, `Tick ${text}`, (ticked) => ticks.set(ref, ticked)));
+    boxes.get(ref).checked = ticks.has(ref);
+    return boxes.get(ref);
+  }
+
+  update();
+  return { box, bar: h("div.bar.wrap.ways-home", {}, h("label.bar.grow", {}, everything, total), branch, apply) };
+}
+
+function whereItIsMissing(ws, { folder, parent }) {
+  if (!folder && !parent) return [`${ws} came from no folder. To get its files out, run `, h("code", {}, `avfs export ${ws} ${ws}.tar`), "."];
+  return ["This work has not reached ", folder && h("code.path", {}, folder), folder && (parent ? ", a branch or " : " or a branch"),
+    parent && h("a", { href: link(parent, "review") }, parent), "."];
+}
+
+let showsIgnored = false;
+
+function ignoredNote({ ignored }) {
+  return ignored.length > 0 && h("details.muted", { "data-name": "ignored", open: showsIgnored, ontoggle: ({ target }) => (showsIgnored = target.open) },
+    h("summary", {}, `${count(ignored.length, "ignored path")}${ignored.length === 100 ? " or more" : ""} changed too, and will stay behind`),
+    h("div.listing", {}, ignored.map((path) => h("code.path", {}, path))));
+}
+
+export async function review({ ws, parameters: { offset, find, path, line, split } }) {
+  if (workspaceNamed(ws)?.adopted) return empty("Nothing to bring home", `${ws} has taken your folder's place, so its work is there already.`);
+  const work = await get("unapplied", { ws, offset, find, path, line });
+  if (!work.total && !work.files.length && !work.git_commits && !find) {
+    return h("div.page", {}, empty("Nothing is unapplied", "Work that exists only in this workspace appears here."), ignoredNote(work));
+  }
+  const ticks = work.folder && ticking(ws, work);
+  const row = (change) => {
+    const links = change.is_key ? { walk: true } : {
+      walk: true,
+      file: change.kind !== "deleted" && link(ws, "files", { path: change.file.ref }),
+      rest: changed({ ...ONE_DIFF, path: change.file.ref, line: path ? Number(line ?? 0) + change.lines.length : 0 }),
+    };
+    return h("div.reviewed", {}, ticks && h("label.tick", {}, !change.is_key && ticks.box(change.file)), changeCard(change, split, links));
+  };
+  return h("div.page.review", {},
+    h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)),
+      work.parent && actionButton(`Merge into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
+    work.git_commits > 0 && h("p.notice", {}, `The agent has made ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
+    ignoredNote(work),
+    ticks?.bar,
+    h("div.bar.wrap", {}, h("h3", {}, count(work.total, "change")),
+      h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files"), find && ticks && h("span.muted", {}, "Hidden files keep their ticks.")),
+      h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": "/", ...entered((text) => go({ ...ONE_DIFF, find: text })) }),
+      h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),
+    work.changes.map(row),
+    pager(work, offset, (to) => go({ offset: to })));
+}

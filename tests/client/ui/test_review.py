@@ -1,0 +1,129 @@
+"""Reviewing an agent's work in the page, and bringing it home."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.pages import confirm, edit, show
+from tests.support.sandboxes import sleeper
+from tests.support.sources import GIT, git
+
+pytestmark = pytest.mark.outside
+
+
+@pytest.fixture
+def repo(tmp_path, git_settings, monkeypatch):
+    for name, value in (GIT | {"XDG_CONFIG_HOME": str(tmp_path / "config")}).items():
+        monkeypatch.setenv(name, value)
+    git("git init -qb main repo; cd repo; seq 9 > a; seq 20 30 > old; git add .; git commit -qm init", tmp_path)
+    return tmp_path / "repo"
+
+
+@pytest.fixture
+def agent(client, repo):
+    """It has changed `a`, added `b` and `c d`, and renamed `old`."""
+    ws = client.create("agent", repo, mount=False)
+    edit(ws, {"a": (repo / "a").read_text().replace("1", "one"), "b": "b\n", "c d": "c\n"})
+    with ws.edit() as change:
+        change.move("old", "new")
+    return ws
+
+
+def status(repo):
+    return sorted(git("git status --short", repo).splitlines())
+
+
+def test_only_the_ticked_files_are_applied_and_the_rest_stay_listed(agent, repo, page):
+    show(page, "agent/review")
+    expect(page.locator(".change .path")).to_have_text(["a", "b", "c d", "old → new"])
+    page.get_by_label("Tick c d").uncheck()
+    agent.write("e", "arrives meanwhile\n")
+    expect(page.locator(".ways-home")).to_contain_text("4 of 5 files ticked")
+    page.get_by_text("Apply…").click()
+    expect(page.locator("dialog .change .path")).to_have_text(["a", "b", "e", "old → new"])
+    assert status(repo) == []
+    confirm(page)
+    assert status(repo) == [" D old", " M a", "?? b", "?? e", "?? new"]
+    expect(page.locator(".change .path")).to_have_text(["c d"])
+    expect(page.get_by_text("Apply…")).to_be_disabled()
+    page.get_by_label("Tick all files").check()
+    page.get_by_text("Apply…").click()
+    confirm(page)
+    expect(page.get_by_text("Nothing is unapplied")).to_be_visible()
+
+
+@pytest.mark.parametrize("side", ["workspace", "folder"])
+def test_a_change_under_an_applys_preview_makes_a_new_one(agent, repo, page, side):
+    show(page, "agent/review")
+    page.get_by_text("Apply…").click()
+    expect(page.locator("dialog .change")).to_have_count(4)
+    if side == "folder":
+        git("echo mine >> a", repo)
+    else:
+        agent.write("b", "unseen\n")
+    page.locator("dialog button.primary").click()
+    expect(page.locator("dialog .failure")).to_contain_text("Nothing was changed")
+    assert not (repo / "b").exists()
+    confirm(page)
+    assert (repo / "b").read_bytes() == agent.read("b")
+
+
+def test_an_ignored_file_is_named_as_left_behind_and_no_flag_is_offered(agent, page):
+    edit(agent, {".gitignore": "*.log\n", "build.log": "1\n"})
+    show(page, "agent/review")
+    expect(page.locator("#view")).to_contain_text("1 ignored path changed too")
+    page.get_by_text("Apply…").click()
+    expect(page.locator("dialog .notice")).to_have_text("left out 'build.log': ignored")
+
+
+def test_a_conflict_with_the_folder_names_both_sides_and_stops_the_apply(agent, repo, page, shared):
+    git("sed -i s/1/mine/ a", repo)
+    show(page, "agent/review")
+    page.get_by_text("Apply…").click()
+    expect(page.locator(".conflict")).to_contain_text("changed by both the folder and agent")
+    expect(page.locator("dialog button.primary")).to_be_disabled()
+    shared.run(*page.locator("dialog .failure code").inner_text().split()[1:])
+    assert b"<<<<<<<" in agent.read("a")
+
+
+def test_a_branch_gets_the_ticked_files_and_the_folder_stays(agent, repo, page):
+    show(page, "agent/review")
+    page.get_by_label("Tick all files").uncheck()
+    page.get_by_label("Tick c d").check()
+    page.get_by_text("Make a branch…").click()
+    page.get_by_label("Branch", exact=True).fill("picked")
+    expect(page.locator("dialog")).to_contain_text("The new branch picked gains 1 commit")
+    expect(page.locator("dialog .listing").last).to_have_text("c d")
+    page.get_by_label("Message for").fill("Only one file")
+    confirm(page)
+    assert git("git log --format=%s --name-only main..picked", repo) == "Only one file\n\nc d\n"
+    assert status(repo) == []
+
+
+def test_a_turn_is_undone_from_the_timeline_after_a_preview(ws, page):
+    with ws.turn("Add two files"):
+        edit(ws, {"a": "1\n"})
+        edit(ws, {"b": "2\n"})
+    edit(ws, {"later": "3\n"})
+    show(page, "ws/timeline")
+    page.get_by_role("button", name="Undo this turn").click()
+    expect(page.locator("dialog")).to_contain_text("Add two files")
+    expect(page.locator("dialog .change .path")).to_have_text(["a", "b"])
+    confirm(page)
+    assert [entry.path for entry in ws.ls()] == ["later"]
+
+
+def test_the_sandbox_is_shown_with_its_processes_as_they_come_and_go(client, page):
+    ws, sleep = client.create("ws"), sleeper()
+    show(page, "ws/sandbox")
+    expect(page.get_by_text("No lasting sandbox")).to_be_visible()
+    ws.start_sandbox(network=False)
+    try:
+        expect(page.locator(".settings")).to_contain_text("Networknone")
+        ws.run(["sh", "-c", f"(until test -e go; do sleep 0.1; done; echo listening; exec {sleep}) &"])
+        ws.write("go", "")
+        expect(page.locator(".process .path")).to_have_text([sleep])
+        page.get_by_role("button", name="Output").click()
+        expect(page.locator("dialog pre")).to_have_text("listening")
+    finally:
+        ws.stop_sandbox()
+    expect(page.get_by_text("No lasting sandbox")).to_be_visible()
