@@ -17,10 +17,13 @@ _MAY_END_A_VALUE = re.compile(r"[]}]|\"{3}|'{3}")
 class TomlFile:
     """A parsed file. Its readers check `document` themselves, and report a bad key through `error`."""
 
-    def __init__(self, path: str, *, place: Callable[[int], str], syntax_hint: str) -> None:
+    def __init__(
+        self, path: str, *, place: Callable[[int], str], syntax_hint: str, secret: re.Pattern[str] | None = None
+    ) -> None:
         """Read and parse the file. Raises FileNotFoundError if there is none, and otherwise InvalidArgument.
 
-        `place` words the start of an error's message from its line's number.
+        `place` words the start of an error's message from its line's number. If `secret` matches anywhere in the file,
+        errors repeat none of its lines.
         """
         self._place = place
         # A file that has been converted to CRLF twice ends its lines in CR CR LF.
@@ -33,11 +36,12 @@ class TomlFile:
             match = _SYNTAX_ERROR.fullmatch(str(error))
             assert match
             number = min(int(match[2]), len(self._lines)) if match[2] else self._line_of(None)
-            line = quoted(self._lines[number - 1].strip()[:80])
-            raise InvalidArgument(f"{place(number)}: {match[1]}, in {line}", syntax_hint) from None
+            is_secret = secret and any(map(secret.search, self._lines))
+            line = "" if is_secret else f", in {quoted(self._lines[number - 1].strip()[:80])}"
+            raise InvalidArgument(f"{place(number)}: {match[1]}{line}", syntax_hint) from None
 
     def error(self, keys: Sequence[str], message: str, hint: str = "") -> InvalidArgument:
-        """Make an error that points at a key. `keys` are its table, if it has one, and its name, both as written."""
+        """Make an error that points at a key. `keys` are the tables around it and its name, all as written."""
         return InvalidArgument(f"{self._place(self._line_of(keys))}: {message}", hint)
 
     def _text(self, path: str) -> str:
@@ -69,12 +73,16 @@ class TomlFile:
                 heading = ""
             with suppress(ValueError):
                 table = _parsed([heading, *self._lines[start:end]])
-                if keys and keys[0] in table and all(key in table[keys[0]] for key in keys[1:]):
+                if keys and _holds(table, keys):
                     break
                 if self._lines[start].lstrip().startswith("["):
                     heading = line
                 start = end
         return min(start + 1, len(self._lines))
+
+
+def _holds(table: Any, keys: Sequence[str]) -> bool:
+    return not keys or (isinstance(table, dict) and keys[0] in table and _holds(table[keys[0]], keys[1:]))
 
 
 def _parsed(lines: list[str]) -> dict[str, Any]:

@@ -5,8 +5,10 @@ import json
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from tests.support.conda import conda_program
 from tests.support.daemons import wait_until
@@ -54,18 +56,61 @@ def seaweedfs(folder):
         server.wait()
 
 
-class Proxy(ThreadingHTTPServer):
-    """`meddle(method, path, status)` runs once the server has answered, and gives the status that the client gets."""
+class Hold:
+    """`reached` is set when the request has come. Once released, it goes to the server even if its client has died."""
 
-    def __init__(self, port):
+    def __init__(self, method, part):
+        self.reached, self._released, self._unused = threading.Event(), threading.Event(), threading.Lock()
+        self._method, self._part = method, part
+
+    def release(self):
+        self._released.set()
+
+    def catch(self, method, path):
+        if method == self._method and self._part in unquote(path) and self._unused.acquire(blocking=False):
+            self.reached.set()
+            self._released.wait()
+
+
+class Proxy(ThreadingHTTPServer):
+    """`meddle(method, path, status)` runs once the server has answered, and gives the status that the client gets.
+
+    Each request waits `delay` seconds. `seen` lists the requests, and `sent` and `received` count their bodies' bytes.
+    """
+
+    request_queue_size = 128
+
+    def __init__(self, port, delay=0):
         super().__init__(("127.0.0.1", 0), _Forwarding)
         self.upstream = port
+        self.delay = delay
         self.seen = []
+        self.answer_sizes = []
+        self.holds = []
         self.meddle = lambda method, path, status: status
         self.options = KEYS | {"endpoint": f"http://127.0.0.1:{self.server_port}"}
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    @property
+    def sent(self):
+        return sum(size for _, _, size in self.seen)
+
+    @property
+    def received(self):
+        return sum(self.answer_sizes)
+
+    def reset(self):
+        self.seen.clear()
+        self.answer_sizes.clear()
+
+    def hold(self, method, part):
+        """Keep from the server the next `method` request whose path has `part`, until the `Hold` is released."""
+        self.holds.append(hold := Hold(method, part))
+        return hold
+
     def __exit__(self, *_):
+        for hold in self.holds:
+            hold.release()
         self.shutdown()
         self.server_close()
 
@@ -74,14 +119,19 @@ class _Forwarding(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.command, self.path, len(body)))
+        for hold in list(self.server.holds):
+            hold.catch(self.command, self.path)
+        time.sleep(self.server.delay)
         with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as upstream:
             upstream.request(self.command, self.path, body, dict(self.headers))
             answer = upstream.getresponse()
             data = answer.read()
+            self.server.answer_sizes.append(len(data))
+            size = answer.getheader("content-length", 0) if self.command == "HEAD" else len(data)
             self.send_response_only(self.server.meddle(self.command, self.path, answer.status))
             headers = {"etag": '"0"'} | {name.lower(): value for name, value in answer.getheaders()}
             headers.pop("transfer-encoding", None)
-            for name, value in (headers | {"content-length": len(data), "connection": "close"}).items():
+            for name, value in (headers | {"content-length": size, "connection": "close"}).items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(data)

@@ -2,6 +2,7 @@
 
 A field is a bool, int, float, str, Size, Duration, a Literal of strings, or a tuple[..., ...] of one of them. A section
 can refuse its values in `__post_init__` by raising BadSetting. docs/config.md has a row for each field.
+A dict of sections stands for any number of them, each with a name: [remotes.NAME].
 """
 
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Literal
 
 from avfs_daemon.config.listen import Limits, Listen
 from avfs_daemon.config.reading import BadSetting, read
+from avfs_daemon.config.remotes import NamedRemote
 from avfs_daemon.config.values import Duration, Size
 
 
@@ -84,6 +86,7 @@ class Config:
     log: Log = Log()
     metrics: Metrics = Metrics()
     mounts: Mounts = Mounts()
+    remotes: dict[str, NamedRemote] = field(default_factory=dict)
     run: Run = Run()
 
 

@@ -27,19 +27,29 @@ class Failure(Exception):
     """The provider's name for the error."""
     broken: bool = False
     """Whether the connection failed."""
+    silent: bool = False
+    """Whether it failed because nothing moved for too long."""
+    not_found: bool = False
+    """Whether the bucket's server gave a 404. One from a server of credentials does not count."""
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         text = str(error).partition("\n\nDebug source")[0]
-        status = re.search(r"status code: ([0-9]{3})", text)
-        code = re.search(r"<Code>([\w.]+)</Code>|\(code: (\w+)\)", text)
+        status = re.search(r"(?:status code: |\(code: )([0-9]{3})", text)
+        code = re.search(r"<Code>([\w.]+)</Code>|\(code: ([A-Za-z]+)\)", text)
         # A server's message can repeat the request, with its token. So can the query of a URL.
         cause = re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text.partition("<Message>")[0])
-        broken = not status and "HTTP error" in text
+        cause = re.sub(r"://[^\s/]+@", "://", cause)
+        broken = not status and "HTTP error" in text and "builder error" not in text
         if broken and (detail := re.findall(r'message: "([^"]+)"|\b(TimedOut)\b', str(error))):
             cause += f" ({detail[-1][0] or 'timed out'})"
         return cls(
-            " ".join(cause.split())[:500], int(status[1]) if status else 0, code[1] or code[2] if code else "", broken
+            " ".join(cause.split())[:500],
+            status=int(status[1]) if status else 0,
+            code=code[1] or code[2] if code else "",
+            broken=broken,
+            silent=broken and "TimedOut" in str(error),
+            not_found=isinstance(error, FileNotFoundError),
         )
 
     @property
@@ -47,8 +57,12 @@ class Failure(Exception):
         return self.code in _NO_BUCKET
 
     @property
+    def wrong_region(self) -> bool:
+        return "incorrectly configured region" in self.cause or self.code == "AuthorizationHeaderMalformed"
+
+    @property
     def no_object(self) -> bool:
-        return self.status == 404 and self.code in _NO_OBJECT
+        return self.not_found and self.code in _NO_OBJECT
 
     @property
     def exists(self) -> bool:

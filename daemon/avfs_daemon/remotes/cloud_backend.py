@@ -5,27 +5,27 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from avfs_common.errors import FailedPrecondition, InvalidArgument
-from avfs_common.extras import missing_extra
+from avfs_common.errors import FailedPrecondition
+from avfs_daemon.remotes import upload_watch
 from avfs_daemon.remotes.backend import Entry, Meter, failed, unconditional
 from avfs_daemon.remotes.cloud_answers import Failure
+from avfs_daemon.remotes.cloud_client import CloudClient
 
 T = TypeVar("T")
 
-_CLIENT_OPTIONS = frozenset(("allow_http", "connect_timeout", "timeout", "proxy_url", "root_certificate"))
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)
 """The least number of seconds before each repetition of a request."""
-_RETRY_SECONDS = 60
-_NO_RETRIES = {
-    "max_retries": 0,
-    "retry_timeout": timedelta(seconds=1),
-    "backoff": {"init_backoff": timedelta(seconds=1), "max_backoff": timedelta(seconds=1), "base": 2},
-}
+_SILENCE_RETRY_SECONDS = 60
+"""A request that met silence is repeated only this soon after it was first made."""
+_SMALL_UPLOAD = 64 << 10
 _PAGE = {"s3": 1000, "gs": 1000, "az": 5000}
-_BULK_DELETE = {"s3": 1000, "gs": 1, "az": 256}
+_BULK_DELETE = {"s3": 1000, "gs": 0, "az": 256}
+_SINGLE_DELETES = 50
+"""How many objects obstore is given at once where each takes a request of its own."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -33,27 +33,15 @@ class CloudBackend:
     """A folder in a bucket."""
 
     def __init__(self, url: str, options: Mapping[str, str], meter: Meter) -> None:
-        try:
-            from obstore import exceptions, store
-        except ImportError:
-            raise missing_extra("remote", "reaching a remote", "obstore") from None
         self._url, self._meter, self._scheme = url, meter, url[:2]
-        self._errors = (exceptions.BaseError, OSError, ValueError)
-        self._compatible = self._scheme == "s3" and "endpoint" in options
+        self._client = CloudClient(url, options)
+        self._store = self._client.open()
+        self._deleter = self._store
+        self._bulk = _BULK_DELETE[self._scheme]
+        settings = self._client.config
+        self._may_sort_by_folder = self._scheme == "s3" and "endpoint" in settings
         # S3's directory buckets list in no order.
-        self._ordered = not (url.split("/")[2].endswith(("--x-s3", "--xa-s3")) or options.get("s3_express"))
-        client = {"timeout": "120s"} | {name: value for name, value in options.items() if name in _CLIENT_OPTIONS}
-        config = {name: value for name, value in options.items() if name not in _CLIENT_OPTIONS}
-        if config.get("endpoint", "").startswith("http://"):
-            client.setdefault("allow_http", "true")
-        if "endpoint" in config and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", config["endpoint"]):
-            raise InvalidArgument("the endpoint is not a URL", "write it as https://HOST or http://HOST:PORT")
-        opener: Any = store.from_url
-        try:
-            self._store = opener(url, config=config, client_options=client, retry_config=_NO_RETRIES)
-        except (exceptions.BaseError, ValueError, TypeError) as error:
-            cause = Failure.of(error).cause
-            raise InvalidArgument(f"cannot use {url}: {cause}", "check the URL and its options") from None
+        self._ordered = not (url.split("/")[2].endswith(("--x-s3", "--xa-s3")) or settings.get("s3_express"))
 
     def get(self, path: str, start: int = 0, length: int | None = None) -> bytes | None:
         options = {} if length is None else {"range": (start, start + length)}
@@ -81,8 +69,7 @@ class CloudBackend:
     def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
         prefix = f"{folder}/" if folder else ""
         page_size = _PAGE[self._scheme]
-        # SeaweedFS puts the folder "a" before "a-b", where S3 puts it after. Starting at "a" skips it in neither.
-        start = re.split(r"[\0-.]", after)[0].rstrip("/") if self._compatible else after
+        start = _start_before(after) if self._may_sort_by_folder else after
 
         def attempt() -> list[Entry]:
             pages = self._store.list(folder or None, offset=prefix + start if start else None, chunk_size=page_size)
@@ -106,28 +93,45 @@ class CloudBackend:
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
     def delete(self, paths: list[str]) -> None:
-        size = _BULK_DELETE[self._scheme]
+        size = self._bulk or _SINGLE_DELETES
         for start in range(0, len(paths), size):
             self._delete_batch(paths[start : start + size])
 
     def _delete_batch(self, paths: list[str]) -> None:
         def attempt() -> bool | None:
-            return self._if_present(lambda: self._store.delete(paths) or True)
+            self._meter.add(requests=0 if self._bulk else len(paths) - 1)
+            try:
+                return self._if_present(lambda: self._deleter.delete(paths) or True)
+            except Failure as failure:
+                # Some servers that speak S3 have no bulk delete.
+                if not (self._scheme == "s3" and self._bulk and failure.status in (400, 405, 501)):
+                    raise
+            self._deleter, self._bulk = self._client.open(disable_bulk_delete="true"), 0
+            return attempt()
 
         # obstore stops at the first object that is absent, and leaves the fate of the others unknown.
         if not self._retrying(attempt) and len(paths) > 1:
-            for path in paths:
-                self._delete_batch([path])
+            self._delete_batch(paths[: len(paths) // 2])
+            self._delete_batch(paths[len(paths) // 2 :])
 
     def _write(self, path: str, data: bytes, mode: str) -> None:
-        self._once(lambda: self._store.put(path, data, mode=mode, use_multipart=False))
+        if len(data) <= _SMALL_UPLOAD:
+            self._once(lambda: self._store.put(path, data, mode=mode, use_multipart=False))
+        else:
+            upload = partial(self._uploader.put_async, path, data, mode=mode, use_multipart=False)
+            self._once(lambda: upload_watch.run(upload, len(data), self._client.timeout))
+
+    @cached_property
+    def _uploader(self) -> Any:
+        return self._client.open(timed=False)
 
     def _once(self, request: Callable[[], T], *, counted: bool = True) -> T:
         """Make a request, and raise `Failure` if it fails."""
         self._meter.add(requests=counted)
+        self._client.sign_in()
         try:
             return request()
-        except self._errors as error:
+        except self._client.errors as error:
             raise Failure.of(error) from None
 
     def _if_present(self, request: Callable[[], T]) -> T | None:
@@ -142,13 +146,15 @@ class CloudBackend:
     def _retrying(self, attempt: Callable[[], T]) -> T:
         """Repeat an attempt while its failure is temporary, and turn the last failure into an error for the user."""
         pauses = iter(_PAUSES)
-        deadline = time.monotonic() + _RETRY_SECONDS
+        deadline = time.monotonic() + _SILENCE_RETRY_SECONDS
         while True:
             try:
                 return attempt()
             except Failure as failure:
                 pause = next(pauses, None)
-                if pause is None or not failure.temporary or time.monotonic() > deadline:
+                if pause is None or (failure.silent and time.monotonic() > deadline):
+                    raise self._error(failure) from None
+                if not (failure.temporary or (failure.refused and self._client.renew())):
                     raise self._error(failure) from None
             time.sleep(pause * random.uniform(1, 1.5))
 
@@ -161,7 +167,20 @@ class CloudBackend:
             return FailedPrecondition(
                 f"{self._url} refuses access: {failure.cause}", "give the URL again, with credentials that it accepts"
             )
+        if failure.wrong_region:
+            return FailedPrecondition(
+                f"the bucket of {self._url} is in another region", "set AWS_REGION, or the option region"
+            )
         return failed(self._url, failure.cause)
+
+
+def _start_before(name: str) -> str:
+    """Give a start for a listing that skips nothing after `name`, even on a server that sorts folder by folder.
+
+    SeaweedFS puts the folder "a" before "a-b", where S3 puts it after, and skips a folder that it is told to start at.
+    """
+    stem = re.split(r"[^/-~]", name)[0].rstrip("/")
+    return stem and stem[:-1] + chr(ord(stem[-1]) - 1).replace("/", ".") + "~"
 
 
 def _entry(item: Mapping[str, Any], prefix: str) -> Entry:

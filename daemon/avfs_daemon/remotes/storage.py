@@ -1,35 +1,16 @@
 """The few requests that avfs makes of object storage, and what each of them promises."""
 
 import os
-import re
 from collections.abc import Mapping
-from urllib.parse import quote, unquote_to_bytes, urlsplit
+from urllib.parse import unquote_to_bytes
 
-from avfs_common.errors import FailedPrecondition, InvalidArgument, quoted
+from avfs_common.errors import FailedPrecondition, InvalidArgument
+from avfs_common.remote_settings import normal_url
 from avfs_daemon.remotes.backend import Backend, Entry, Meter, unconditional
 from avfs_daemon.remotes.cloud_backend import CloudBackend
 from avfs_daemon.remotes.folder_backend import FolderBackend
 
 __all__ = ["Entry", "Meter", "Missing", "Storage", "normal_url", "unconditional"]
-
-_URLS = "a remote is s3://BUCKET/FOLDER, gs://BUCKET/FOLDER, az://CONTAINER/FOLDER or file:///FOLDER"
-
-
-def normal_url(url: str) -> str:
-    """Validate a remote's URL, and return it in the one form under which it is remembered."""
-    try:
-        parts = urlsplit(url.strip())
-    except ValueError:
-        raise InvalidArgument("the remote's URL is malformed", _URLS) from None
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        # Not repeated, because it may hold a password.
-        raise InvalidArgument("a remote's URL cannot have '@', '?' or '#'", "give settings and keys with --option")
-    path = unquote_to_bytes(parts.path)
-    if parts.scheme == "file" and not parts.netloc and path.startswith(b"/") and b"\0" not in path:
-        return "file://" + quote(os.path.normpath(path))
-    if parts.scheme in ("s3", "gs", "az") and re.fullmatch(r"[\w.-]+", parts.netloc) and len(url) < 900:
-        return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
-    raise InvalidArgument(f"{quoted(url)} is not a remote", _URLS)
 
 
 class Missing(FailedPrecondition):

@@ -68,6 +68,9 @@ def test_the_manual_lists_every_setting_with_its_default(load):
     rows = dict(re.findall(r"(?m)^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/config.md").read_text()))
     defaults = config.Config()
     assert rows.keys() == {
-        f"{section.name}.{key.name}" for section in fields(defaults) for key in fields(getattr(defaults, section.name))
+        f"{section.name}.{key.name}"
+        for section in fields(defaults)
+        if section.name != "remotes"
+        for key in fields(getattr(defaults, section.name))
     }
     assert load("\n".join(f"{key} = {value}" for key, value in rows.items())) == defaults

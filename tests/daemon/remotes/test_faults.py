@@ -112,3 +112,20 @@ def test_a_mount_answers_other_requests_while_a_read_waits_for_the_remote(ws, ot
         finally:
             go_on.set()
         assert waiting.result() == data
+
+
+def test_a_push_is_not_done_while_its_pack_is_on_the_way(ws, other, s3, proxy):
+    ws.write("f", "1")
+    hold = proxy.hold("PUT", "/packs/")
+    with ThreadPoolExecutor() as pool:
+        pushing = pool.submit(ws.push, s3.url, options=s3.options)
+        try:
+            assert hold.reached.wait(30)
+            with pytest.raises(avfs.NotFound):
+                other.pull("ws", s3.url, options=s3.options, mount=False)
+        finally:
+            hold.release()
+        pushing.result()
+    proxy.reset()
+    assert other.pull("ws", s3.url, options=s3.options, mount=False).read("f") == b"1"
+    assert proxy.received > proxy.sent == 0
