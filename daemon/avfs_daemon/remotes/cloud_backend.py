@@ -75,7 +75,7 @@ class CloudBackend:
             pages = self._store.list(folder or None, offset=prefix + start if start else None, chunk_size=page_size)
             found: list[Entry] = []
             ordered = self._ordered
-            while page := self._once(lambda: next(pages, []), counted=False):
+            while page := self._once(lambda: next(pages, None), counted=False):
                 listed = [_entry(item, prefix) for item in page]
                 ordered = ordered and all(a.name < b.name for a, b in pairwise(found[-1:] + listed))
                 self._meter.add(requests=1 if found else 0)
