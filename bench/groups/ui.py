@@ -10,9 +10,10 @@ from stat import S_IFREG
 from msgspec.structs import replace
 
 from avfs.ui.server import Server
-from avfs_store.history import calls, commits, workspaces
+from avfs_store.history import calls, commits, turns, workspaces
 from avfs_store.history.calls import Call, Status
 from avfs_store.history.commits import Commit, State
+from avfs_store.history.turns import Turn
 from avfs_store.records import events
 from avfs_store.records.events import Event
 from avfs_store.tree import edits, file_writer
@@ -20,6 +21,8 @@ from avfs_store.tree.entries import Entry
 from bench import figures, synthetic
 from bench.harness import Timings, interleave
 from bench.rig import Rig
+
+_CALLS_IN_A_TURN = 20
 
 
 def measure(rig: Rig) -> Iterator[figures.Figure]:
@@ -37,9 +40,16 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
         f"Timeline {busy}": ("busy/timeline", ".call .chip"),
         f"An early call {busy}": ("busy/timeline?before=50&call=7", ".plus"),
         f"Search with one early match {busy}": ("busy/timeline?q=step+7.", ".call"),
-        f"History {busy}": ("busy/history", ".history .row"),
+        f"Search with no match {busy}": ("busy/timeline?q=nowhere", ".calls .empty"),
+        f"The tool filter's choices {busy}": ("busy/timeline", "option[value=Setup]"),
+        f"A link to an early call {busy}": ("busy/timeline?call=7", ".call[aria-current]"),
+        f"A turn of {_CALLS_IN_A_TURN} calls {busy}": ("busy/timeline?turn=2", ".plus"),
+        f"History {busy}": ("busy/history", ".history .chip"),
         f"Files {busy}": ("busy/files?rev=@call:7&path=count.py", ".code"),
         f"Blame {busy}": ("busy/files?path=count.py&blame=1", ".origin"),
+        f"A file's history {busy}": ("busy/history?path=count.py", ".history .row"),
+        f"A commit {busy}": ("busy/compare?new=@call:7", ".commit"),
+        f"State {busy}": ("busy/keys", "#view .empty"),
         f"Diff {large}": ("wide/compare?new=@head", ".plus"),
         f"Last page of a diff {large}": (f"wide/compare?new=@head&split=1&offset={files - 10}", ".plus"),
         f"Forks with a diff {large}": ("wide/forks", ".forks .kind"),
@@ -78,7 +88,7 @@ _PAINTED = """async (content) => {
 
 
 def _busy(rig: Rig, name: str, count: int) -> None:
-    """Each call rewrites one file, and has its commit and its events."""
+    """Each call rewrites one file, and has its commit, its events and a turn."""
     rig.client.create(name, mount=False)
     with synthetic.writing(rig, name) as (writer, record, pointer):
         blank = Entry(b"", S_IFREG | 0o644, 0, time.time_ns(), time.time_ns())
@@ -89,8 +99,12 @@ def _busy(rig: Rig, name: str, count: int) -> None:
             commit = Commit(state, (head,), number, now, "", "call", record.id, name, number, "Bash")
             before, head = head, commits.store(writer, commit)
             texts = json.dumps({"command": f"make step {number}."}), json.dumps("a line of its output\n" * 10)
-            made.append(Call(number, "Bash", Status.SUCCESS, now, before, head, now + 10**6, *texts))
+            tool, turn = "Setup" if number == 1 else "Bash", (number - 1) // _CALLS_IN_A_TURN + 1
+            made.append(Call(number, tool, Status.SUCCESS, now, before, head, now + 10**6, *texts, turn=turn))
         with writer.commit() as txn:
+            for call in made[::_CALLS_IN_A_TURN]:
+                prompt = f"Go on with part {call.turn} of the plan"
+                turns.put(txn, record.id, Turn(call.turn, call.started, call.ended, "claude", prompt=prompt))
             for call in made:
                 calls.put(txn, record.id, call)
                 for kinds in (["call-begin"], ["write", "call-end"]):

@@ -296,7 +296,7 @@ class CallMethods(WorkspaceHandle):
     ) -> list[Call]:
         """List the calls, oldest first. `limit` keeps the newest, and `before` those with a lower number.
 
-        `search` looks in the tool, command, input, output and error, in any letter case.
+        `search` looks in the tool, command, input, output, error and subagent, in any letter case.
         """
         request = self._timeline_request(status, tool, limit)
         request.search, request.before = _wire.text(search or ""), _wire.count("a call's number", before or 0)

@@ -15,18 +15,32 @@ _MAX_SUMMED_UP = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Touched:
-    """The first few things that changed, and how many did in all. A folded folder is one, and ends in a slash."""
+class Chip:
+    """A changed file, folded folder or key, by its short and its whole name."""
 
-    names: list[str]
+    short: str
+    whole: str
+
+    @classmethod
+    def of(cls, change: avfs.Change) -> "Chip":
+        if change.key:
+            return cls(f"kv:{escaped(change.key)}", "a key")
+        path, slash = escaped(change.path), "/" * (change.kind == avfs.ChangeKind.FOLDED)
+        return cls(path.rpartition("/")[2] + slash, path + slash)
+
+
+@dataclass(frozen=True, slots=True)
+class Touched:
+    """The first few things that changed, and how many did in all. A folded folder counts as one."""
+
+    names: list[Chip]
     total: int
 
     @classmethod
     def of(cls, workspace: avfs.Workspace, revision: str | None) -> "Touched":
         page = workspace.diff_page(new=revision, limit=PAGE, detail="paths", fold=True)
         changes = sorted(page.changes, key=lambda change: change.kind == avfs.ChangeKind.FOLDED)[:_NAMED]
-        names = [escaped(it.key or it.path) + "/" * (it.kind == avfs.ChangeKind.FOLDED) for it in changes]
-        return cls(names, page.total)
+        return cls([Chip.of(change) for change in changes], page.total)
 
 
 def diff(request: Request) -> object:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import avfs
 from avfs._escaping import escaped
@@ -14,6 +15,8 @@ from avfs.ui.request import Request
 _PAGE = 50
 _ABOVE_A_LINKED_CALL = 10
 _COMMITS_SEARCHED = 1000
+_FILES_SEARCHED = 200
+"""In how many calls a search looks at the names of changed files, since each takes a diff."""
 _PROMPT_CHARACTERS = 400
 _ACTIONS = ("merge", "restore", "refresh", "apply")
 """The causes of commits that are marked as what they are. Any other commit without a call is an outside edit."""
@@ -105,6 +108,7 @@ def calls(request: Request) -> object:
         "more": more,
         "newer": info.calls - before + 1 if following else 0,
         "last_call": info.calls,
+        "files_searched": _FILES_SEARCHED,
     }
 
 
@@ -126,7 +130,23 @@ def _matching(request: Request, before: int, limit: int) -> list[avfs.Call]:
         with suppress(avfs.NotFound):
             return [workspace.get_call(int(number[1]))]
     status, tool = request.text("status") or None, request.text("tool") or None
-    return workspace.timeline(status=status, tool=tool, search=text or None, before=before or None, limit=limit)[::-1]
+    select = partial(workspace.timeline, status=status, tool=tool, before=before or None)
+    found = {call.id: call for call in select(search=text or None, limit=limit)}
+    oldest = min(found) if len(found) == limit else 0
+    for call in select(limit=_FILES_SEARCHED) if text else ():
+        if call.id > oldest and call.id not in found and _changed_a_file_named(workspace, call, text):
+            found[call.id] = call
+    return [found[number] for number in sorted(found, reverse=True)[:limit]]
+
+
+def _changed_a_file_named(workspace: avfs.Workspace, call: avfs.Call, text: str) -> bool:
+    """Whether the text is in a name that a call's chips are chosen from."""
+    if call.after in (None, call.before):
+        return False
+    name = text.removeprefix("kv:").removesuffix("/") or text
+    with suppress(avfs.Pruned):
+        return workspace.diff_page(new=f"call:{call.id}", search=name, limit=0, detail="paths", fold=True).total > 0
+    return False
 
 
 def _matching_turns(request: Request, workspace: avfs.Workspace) -> dict[int, avfs.Turn]:

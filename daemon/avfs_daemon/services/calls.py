@@ -21,6 +21,7 @@ from avfs_daemon.workflows import journals, turns
 from avfs_daemon.workflows.timeline import CallFilter, Timeline, find_call
 from avfs_daemon.workspace.operations.calls import AddToCall, BeginCall, EndCall, JoinCall
 from avfs_proto.v1 import calls_pb2 as api
+from avfs_store.db.pacing import ahead_of_upkeep
 from avfs_store.history import calls, names, revisions
 from avfs_store.history.calls import Call, Helper, HolderKind, Origin, Status, Watch
 from avfs_store.history.workspaces import Workspace
@@ -155,7 +156,8 @@ class Calls(Service):
     @rule(reads="workspace")
     def list_tools(self, request: api.ListToolsRequest, caller: Caller) -> Iterator[api.ListToolsResponse]:
         workspace = self.core.workspace(request.workspace)
-        tools = sorted(calls.tools(self.core.db, workspace.id, beyond=request.after))
+        with ahead_of_upkeep():
+            tools = sorted(calls.tools(self.core.db, workspace.id, beyond=request.after))
         for start in range(0, len(tools), _TOOLS_IN_A_MESSAGE):
             yield api.ListToolsResponse(tools=tools[start : start + _TOOLS_IN_A_MESSAGE])
 

@@ -1,18 +1,18 @@
 """Selecting a workspace's tool calls, and following them as they begin and end."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, takewhile
+
+import msgspec
 
 from avfs_common.errors import NotFound, Reason, quoted
 from avfs_daemon.core import Core
 from avfs_store.db.objects import Reader
+from avfs_store.db.pacing import ahead_of_upkeep
 from avfs_store.history import calls, names, revisions
 from avfs_store.history.calls import Call, Status
 from avfs_store.history.workspaces import Workspace
-
-_BETWEEN_WORDS = re.compile(r"""[\s'"]+""")
 
 
 class CallFilter:
@@ -34,16 +34,19 @@ class CallFilter:
         both = f"{call.input}\0{call.output}"
         if "\\u" in both:  # Some clients escape all that is not ASCII.
             both = "\0".join(_unescaped(part) for part in (call.input, call.output) if part)
-        whole = f"{call.tool}\0{both}\0{call.error}\0{call.command}".casefold()
-        return self._text in whole or self._in_json in whole or self._matches_as_words(call, whole)
-
-    def _matches_as_words(self, call: Call, whole: str) -> bool:
-        """Whether the text is in the call as a list shows it: the tool, and then its command or its input's values."""
+        whole = f"{call.tool}\0{both}\0{call.error}\0{call.command}\0{call.subagent}".casefold()
         for word in self._words_in_json:
+            # Most calls lack a word of the text, and end here.
             if word not in whole:
-                return False
-        lines = (f"{call.tool} {text}".casefold() for text in (call.command, _values(call.input)) if text)
-        return bool(self._phrase) and any(self._phrase in _as_words(line) for line in lines)
+                return self._in_json != self._text and self._text in whole
+        return self._text in whole or self._in_json in whole or self._matches_as_words(call)
+
+    def _matches_as_words(self, call: Call) -> bool:
+        """Whether the text is in the call as a list shows it: the tool, and then its command or its input's values."""
+        for text in (call.command, _values(call.input)):
+            if text and self._phrase and self._phrase in _as_words(f"{call.tool} {text}".casefold()):
+                return True
+        return False
 
 
 class Timeline:
@@ -69,7 +72,9 @@ class Timeline:
             return self._report(takewhile(lambda call: call.number < end, newer))
         older = calls.timeline(db, workspace_id, beyond=end, reverse=True)
         newest = filter(self._wanted.matches, takewhile(lambda call: call.number > self._after, older))
-        return self._report(reversed([*islice(newest, min(limit, self._last))]))
+        with ahead_of_upkeep():
+            found = [*islice(newest, min(limit, self._last))]
+        return self._report(reversed(found))
 
     def news(self) -> Iterator[Call]:
         """List the calls that have begun or ended since the last listing."""
@@ -103,18 +108,21 @@ def find_call(reader: Reader, workspace: Workspace, number: int, external_id: st
 
 def _as_words(text: str) -> str:
     """Put one space between words, and leave out quotes, which depend on who wrote the command down."""
-    return _BETWEEN_WORDS.sub(" ", text).strip()
+    return " ".join(text.replace('"', " ").replace("'", " ").split())
 
 
 def _values(text: str) -> str:
     """Join the values of an input, with the words of any list among them."""
+    words = []
     try:
-        value = json.loads(text or "null", parse_int=str, parse_float=str)
-        parts = value.values() if isinstance(value, dict) else [value]
-        words = (word for part in parts for word in (part if isinstance(part, list) else [part]) if word is not None)
-        return " ".join(word if isinstance(word, str) else json.dumps(word, ensure_ascii=False) for word in words)
-    except RecursionError:
+        value = msgspec.json.decode(text or "null")
+        for part in value.values() if isinstance(value, dict) else [value]:
+            for word in part if isinstance(part, list) else [part]:
+                if word is not None:
+                    words.append(word if isinstance(word, str) else json.dumps(word, ensure_ascii=False))
+    except (ValueError, RecursionError):  # It is nested too deeply, or has a number that is too large.
         return text
+    return " ".join(words)
 
 
 def _unescaped(text: str) -> str:

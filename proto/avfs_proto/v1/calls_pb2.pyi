@@ -611,8 +611,8 @@ class TimelineRequest(_message.Message):
     before: _builtins.int
     """Only calls with a lower number; 0 for no such bound."""
     search: _builtins.str
-    """Only calls whose tool, command, input, output or error holds this text, in any letter case. The tool and the
-    input's values also count as one line of words, so "npm install" finds ["npm", "install"].
+    """Only calls whose tool, command, input, output, error or subagent holds this text, in any letter case. The tool
+    and the input's values also count as one line of words, so "npm install" finds ["npm", "install"].
     """
     def __init__(
         self,

@@ -20,6 +20,7 @@ _SHORT_WORK_SECONDS = 0.003  # a request that still computes after this long is 
 _CHECK_SECONDS = 0.0001
 _ASK_SECONDS = 0.02
 _OWN_SHARE = 0.5  # of the time that long work has waited, it then runs undisturbed, so that it cannot starve
+_AHEAD_SECONDS = 1.0  # how long upkeep waits for a search at most
 _SLICE = 2048
 
 
@@ -29,6 +30,8 @@ class Pace:
     def __init__(self, wanted: Callable[[], bool] = lambda: True) -> None:
         self.wanted = wanted
         self.caller_waits: Callable[[], bool] = lambda: True
+        self.is_upkeep = True
+        """Whether the work belongs to no request, as a collection that is merely due does."""
         self._ask_at = self._check_at = time.monotonic() + _SHORT_WORK_SECONDS
 
     def __call__(self) -> None:
@@ -41,7 +44,7 @@ class Pace:
             if not self.wanted():
                 raise Unavailable("the work was interrupted, and can be started again")
         _end_youth(CURRENT.get())
-        for running, until in _young.copy().values():
+        for running, until in (*_young.copy().values(), *(_ahead.copy() if self.is_upkeep else ())):
             if (left := until - time.monotonic()) > 0 and running.acquire(timeout=left):
                 running.release()
         later = time.monotonic()
@@ -53,19 +56,36 @@ CURRENT: ContextVar[Pace | None] = ContextVar("pace", default=None)
 
 # For each young request, a lock that it holds, and the time at which it stops being young.
 _young: dict[Pace | None, tuple[threading.Lock, float]] = {}
+# The same for each block of `ahead_of_upkeep`.
+_ahead: set[tuple[threading.Lock, float]] = set()
 
 
 @contextmanager
 def request(caller_waits: Callable[[], bool]) -> Iterator[Pace]:
     """Make long work step aside for the start of a block. Set CURRENT to the result where the request's code runs."""
     pace, running = Pace(), threading.Lock()
-    pace.caller_waits = caller_waits
+    pace.caller_waits, pace.is_upkeep = caller_waits, False
     running.acquire()
     _young[pace] = (running, time.monotonic() + _YOUNG_SECONDS)
     try:
         yield pace
     finally:
         _end_youth(pace)
+
+
+@contextmanager
+def ahead_of_upkeep() -> Iterator[None]:
+    """Make upkeep step aside for the first second of a block, which would take twice as long beside it.
+
+    Other requests do not wait for the block.
+    """
+    running = threading.Lock()
+    with running:
+        _ahead.add(turn := (running, time.monotonic() + _AHEAD_SECONDS))
+        try:
+            yield
+        finally:
+            _ahead.discard(turn)
 
 
 def _end_youth(pace: Pace | None) -> None:

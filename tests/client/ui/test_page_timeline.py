@@ -37,7 +37,7 @@ def test_a_search_finds_a_call_by_what_its_row_shows(ws, page):
         steps(ws, [2])
     show(page, "ws/timeline")
     expect(row(page, 1).locator("code")).to_have_text("npm install")
-    for text in ("npm install", "run npm install", "#1"):
+    for text in ("npm install", "run npm install", "#1", "package.json", "node_modules/"):
         show(page, "ws/timeline")
         page.get_by_label("Search calls").fill(text)
         page.keyboard.press("Enter")

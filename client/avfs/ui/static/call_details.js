@@ -45,6 +45,7 @@ export async function callDetails(ws, parameters) {
     error != null && h("pre.failure", {}, error.length ? tokens(error) : "It failed without a message."),
     input.length > 0 && part("input", "Input", fields(input)),
     output.length > 0 && part("output", running ? "Output so far" : "Output", fields(output), { "data-follow-end": running }),
+    running && !output.length && h("p.muted", {}, "No output yet. A command of ", h("code", {}, "avfs run"), " shows it as it comes; an agent's own tool gives it at the end."),
     (reads.files > 0 || Boolean(read_in)) && part("read", `Read ${count(reads.files, "file")}`, readList(ws, old, reads, parameters)),
     changes,
   ];

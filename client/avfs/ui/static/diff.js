@@ -22,11 +22,18 @@ function sideBySide(lines) {
   const half = (line, side) => (line ? [number(line[side], line[0]), code(line)] : [h("td.blank"), h("td.blank")]);
   const pair = (left, right) => rows.push(h("tr", {}, half(left, 1), half(right, 2)));
   const runs = { "-": [], "+": [] };
+  const unended = []; // A side's "No newline at end of file" waits for the other side's lines.
   const flush = () => {
     while (runs["-"].length || runs["+"].length) pair(runs["-"].shift(), runs["+"].shift());
+    if (unended.length) {
+      const note = (sign) => h("td", { colspan: 2 }, unended.filter(([side]) => side === sign || side === " ").map(([, line]) => tokens(line[3])));
+      rows.push(h("tr.hunk", {}, note("-"), note("+")));
+      unended.length = 0;
+    }
   };
-  for (const line of lines) {
+  for (const [index, line] of lines.entries()) {
     if (runs[line[0]]) runs[line[0]].push(line);
+    else if (line[0] === "\\") unended.push([lines[index - 1]?.[0] ?? " ", line]);
     else flush(), line[0] === " " ? pair(line, line) : rows.push(remark(line, 4));
   }
   flush();

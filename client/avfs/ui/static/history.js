@@ -52,6 +52,8 @@ function origin(ws, { id, call, workspace, workspace_id }) {
 /** What a revision's commit is, to stand above its changes. Nothing if there is no such commit. */
 export async function commitHeading(ws, rev) {
   const { commit } = await get("commit", { ws, rev }).catch(() => ({}));
+  const call = rev.match(/@call:(\d+)\s*$/)?.[1];
+  if (call && commit?.call !== Number(call)) return null; // A call that changed nothing ends at another's commit.
   return commit && h("div.card.part.stack.commit", {}, h("div.written", {}, title(commit)),
     h("div.bar.small", {}, origin(ws, commit), h("code.muted", {}, commit.id.slice(0, 12)), when(commit.time)));
 }

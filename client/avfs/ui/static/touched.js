@@ -8,8 +8,7 @@ const known = new Map(); // What an ended call or a commit changed stays the sam
 
 export function chips({ names, total }) {
   const rest = total - names.length;
-  const last = (name) => name.match(/[^/]*\/?$/)[0];
-  return [names.map((name) => h("span.chip", { title: name }, last(name))), rest > 0 && `+${count(rest)}`];
+  return [names.map(({ short, whole }) => h("span.chip", { title: whole }, short)), rest > 0 && `+${count(rest)}`];
 }
 
 /** Maps each of `revisions`, which are `call:7` or a commit's id, to the element that will hold its chips. */
