@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple, cast
 
 import avfs
@@ -117,8 +117,8 @@ def _preview_merge(request: Request, workspace: avfs.Workspace, result: Preview)
     else:
         source = request.state.client.workspace(revision)
         result.seen["source_version"] = source.version()
-    merge = partial(workspace.merge, source, resolve=_resolution(request), dry_run=True, fold=True)
-    redo_base = merge(detail="paths").redo_base
+    merge = cache(partial(workspace.merge, source, resolve=_resolution(request), dry_run=True, fold=True))
+    redo_base = merge(base=None, detail="paths").redo_base
     base = None if request.text("only_new") else redo_base
     if_empty = f"{revision} has nothing new for {workspace.name}."
     merged = result.dry_run(request, lambda detail: merge(base=base, detail=detail), if_empty)

@@ -8,6 +8,7 @@ from avfs._escaping import escaped
 _COMMAND = re.compile(r"'avfs [^']*'")
 _FLAG = re.compile(r"(?<![\w'-])--[a-z]")
 _CLAUSE_ABOUT_A_FLAG = re.compile(r"; --[a-z][^;']*$")
+_BRANCH_COMMAND = re.compile(r"'avfs apply \S+ --branch NAME'")
 _SAID_BY_THE_DIALOG = re.compile(r"\S+ (was already merged in|already has all of) ")
 
 
@@ -19,4 +20,5 @@ def hint(text: str) -> str:
 
 
 def notices(texts: Iterable[str]) -> list[str]:
-    return [escaped(_CLAUSE_ABOUT_A_FLAG.sub("", text)) for text in texts if not _SAID_BY_THE_DIALOG.match(text)]
+    shown = (_CLAUSE_ABOUT_A_FLAG.sub("", text) for text in texts if not _SAID_BY_THE_DIALOG.match(text))
+    return [escaped(_BRANCH_COMMAND.sub('"Make a branch"', text)) for text in shown]

@@ -1,6 +1,6 @@
 """What the page shows before an action: a page of changes, the conflicts, and the states that it is based on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import avfs
@@ -13,6 +13,7 @@ from avfs.ui.request import Request
 _MAX_PATCHED = 500
 """The most changes that get patches in a preview. A dry run renders all its patches or none."""
 _LISTED = 100
+_NAMED = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +80,7 @@ class Preview:
         self.total, self.conflict_count = len(merged.changes), len(merged.conflicts)
         self.conflicts = [_conflict_view(conflict) for conflict in merged.conflicts[:_LISTED]]
         self.notices += advice.notices(merged.notices)
-        self.notices += [
-            f"{read.workspace} read {escaped(read.path)} while the other side changed it."
-            for read in merged.stale_reads[:_LISTED]
-        ]
+        self.notices += _stale_read_notices(merged)
         if not (merged.changes or merged.conflicts):
             self.nothing_to_do = if_empty
         return merged
@@ -91,9 +89,16 @@ class Preview:
 def unmarked_notices(merged: avfs.Merged) -> list[str]:
     """Name the conflicts that a merge with markers could not mark, since nothing in the files shows them."""
     views = [_conflict_view(conflict) for conflict in merged.conflicts if not conflict.marked]
-    names = [f"{'the key ' * view.is_key}{view.label} is kept as {view.kept} has it" for view in views[:10]]
+    names = [f"{'the key ' * view.is_key}{view.label} is kept as {view.kept} has it" for view in views[:_NAMED]]
     rest = [f"and so are {len(views) - len(names):,} more"] if len(views) > len(names) else []
     return [f"Markers fit only in text files: {'; '.join(names + rest)}."] if views else []
+
+
+def _stale_read_notices(merged: avfs.Merged) -> Iterator[str]:
+    for reader in dict.fromkeys(read.workspace for read in merged.stale_reads):
+        paths = [escaped(read.path) for read in merged.stale_reads if read.workspace == reader]
+        more = f" and {len(paths) - _NAMED:,} more" * (len(paths) > _NAMED)
+        yield f"{reader} has read what the other side changed: {', '.join(paths[:_NAMED])}{more}."
 
 
 def _conflict_view(conflict: avfs.MergeConflict) -> ConflictView:

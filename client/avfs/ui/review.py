@@ -42,8 +42,9 @@ def preview_apply(request: Request, workspace: avfs.Workspace, result: Preview) 
     apply = partial(workspace.apply, None, paths, dry_run=True, fold=True)
     applied = result.dry_run(request, lambda detail: apply(detail=detail), "The folder has these changes already.")
     result.seen["folder_version"] = applied.folder_version or ""
-    # An apply of files that the folder has already still takes them off the list.
-    result.nothing_to_do = result.nothing_to_do if not workspace.unapplied().files else ""
+    if result.nothing_to_do and workspace.unapplied().files:
+        result.notices.append("The folder has these changes already. Applying only takes them off the list.")
+        result.nothing_to_do = ""
     if not paths:
         _tell_of_unlisted(workspace, {change.path for change in applied.changes}, result)
 
@@ -65,7 +66,9 @@ def apply(request: Request, workspace: avfs.Workspace, version: str) -> Done:
 
 def preview_branch(request: Request, workspace: avfs.Workspace, result: Preview) -> None:
     paths = _ticked(request, workspace, result)
-    made = workspace.apply_branch(request.text("branch").strip(), paths=paths, dry_run=True)
+    made = workspace.apply_branch(
+        request.text("branch").strip(), paths=paths, message=request.text("message"), dry_run=True
+    )
     result.seen["folder_version"] = made.folder_version
     result.notices += advice.notices(made.notices)
     result.details = {

@@ -67,6 +67,16 @@ def test_a_change_under_an_applys_preview_makes_a_new_one(agent, repo, page, sid
     assert (repo / "b").read_bytes() == agent.read("b")
 
 
+def test_the_command_shown_after_an_apply_takes_it_back(agent, repo, page, shared):
+    show(page, "agent/review")
+    page.get_by_text("Apply…").click()
+    confirm(page)
+    assert status(repo)
+    shared.run(*page.locator("#toast p").last.inner_text().split("'")[1].split()[1:])
+    assert status(repo) == []
+    expect(page.locator(".change")).to_have_count(4)
+
+
 def test_an_ignored_file_is_named_as_left_behind_and_no_flag_is_offered(agent, page):
     edit(agent, {".gitignore": "*.log\n", "build.log": "1\n"})
     show(page, "agent/review")

@@ -108,8 +108,9 @@ const branch = {
   explanation: () => "Your working files, index and current branch stay as they are.",
   controls: (request, preview) => [
     input("branch", "Branch", { value: request.branch, required: true, oninput: (event) => preview({ branch: event.target.value.trim() }) }),
-    input("message", "Message for the uncommitted work"),
+    input("message", "Message for the uncommitted work", { oninput: (event) => preview({ message: event.target.value }) }),
   ],
+  pauseMs: 250, // So that there is no dry run for each letter that is typed.
   result: ({ details: { is_new, commits, commit_count, changed, changed_count } }, { branch }) => [
     listing(`${is_new ? "The new branch" : "The existing branch"} ${branch} gains ${count(commit_count, "commit")}`, commits, commit_count),
     listing(`${count(changed_count, "file")} changed`, changed, changed_count),

@@ -55,6 +55,8 @@ export function act(given) {
     const missing = form.missing?.(request);
     if (missing) return fill(body, empty(...missing));
     fill(body, h("p.muted", {}, "Working out what would change…"));
+    if (form.pauseMs) await new Promise((done) => setTimeout(done, form.pauseMs));
+    if (mine !== turn) return;
     const answer = await post("preview", request).catch((error) => error);
     if (mine !== turn) return;
     if (answer instanceof Error) return fill(body, failure(answer));

@@ -7,6 +7,7 @@ import { choice, count, empty, h, pager } from "./dom.js";
 import { go, link, workspaceWithId } from "./routes.js";
 
 const rowKey = ({ is_key, file }) => `${is_key ? "key" : "file"} ${file.ref}`;
+const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
 const since = (info, parameters) => link(info.name, "compare", { old: `@${info.fork_point.slice(0, 12)}`, ...parameters });
 
 function heading({ workspace: info, total }, parent, family) {
@@ -22,9 +23,10 @@ function heading({ workspace: info, total }, parent, family) {
 function touchLink(info, touch) {
   const { file, is_key, renamed_from, renamed_to } = touch;
   const paths = { path: (renamed_to ?? file).ref, old_path: (renamed_to ? file : renamed_from)?.ref };
-  const other = renamed_to ? `to ${renamed_to.text}` : renamed_from && `from ${renamed_from.text}`;
+  const other = renamed_to ?? renamed_from;
+  const summary = touch.kind === "folded" ? [h("span.icon.folder"), h("span.small", {}, "changed")] : [kindMark(touch.kind), counts(touch)];
   return h("a.bar.wrap", { href: since(info, is_key ? { find: file.ref } : paths) },
-    kindMark(touch.kind), counts(touch), other && h("span.path.small", {}, other));
+    summary, other && h("span.path.small", {}, renamed_to ? "to " : "from ", breakable(other.text)));
 }
 
 function cell({ workspace, touches, total }, row, listed) {
@@ -42,7 +44,7 @@ export async function forks({ ws, parameters: { offset } }) {
   const parent = workspaceWithId(family[0].parent_id);
   const rows = new Map(page.forks.flatMap(({ touches }) => touches.map((touch) => [rowKey(touch), touch])));
   const line = (row) => h("tr", {},
-    h("td", {}, row.is_key && h("span.chip", {}, "key"), h("code.path", {}, row.file.text)),
+    h("td", {}, row.is_key && h("span.chip", {}, "key"), h("code.path", {}, breakable(row.file.text))),
     page.forks.map((fork) => cell(fork, row, page.listed)));
   return h("div.page", {},
     h("div.card", { "data-scroll": `forks ${ws}` }, h("table.forks", {},

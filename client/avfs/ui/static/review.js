@@ -73,7 +73,7 @@ function ticking(ws, { files, git_commits }) {
 }
 
 function whereItIsMissing(ws, { folder, parent }) {
-  if (!folder && !parent) return [`${ws} came from no folder. To get its files out, run `, h("code", {}, `avfs export ${ws} ${ws}.tar`), "."];
+  if (!folder && !parent) return [`${ws} came from no folder. To get its files out, run `, h("code", {}, `avfs export ${ws} --to ${ws}.tar`), "."];
   return ["This work has not reached ", folder && h("code.path", {}, folder), folder && (parent ? ", a branch or " : " or a branch"),
     parent && h("a", { href: link(parent, "review") }, parent), "."];
 }
@@ -107,7 +107,7 @@ export async function review({ ws, parameters: { offset, find, path, line, split
     work.git_commits > 0 && h("p.notice", {}, `The agent has made ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
     ignoredNote(work),
     ticks?.bar,
-    h("div.bar.wrap", {}, h("h3", {}, count(work.total, "change")),
+    h("div.bar.wrap.summary", {}, h("h3", {}, count(work.total, "change")),
       h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files"), find && ticks && h("span.muted", {}, "Hidden files keep their ticks.")),
       h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": "/", ...entered((text) => go({ ...ONE_DIFF, find: text })) }),
       h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),

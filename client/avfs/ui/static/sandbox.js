@@ -13,7 +13,7 @@ function settings(box) {
     User: box.root ? "root, inside only" : "yours",
     Limits: limits.filter(Boolean).join(", ") || "none",
     Secrets: box.secrets.join(", ") || "none",
-    Stops: box.idle_timeout ? `after ${duration(box.idle_timeout * 1000)} without use` : "only when told to",
+    Stops: box.idle_timeout ? `when idle for ${duration(box.idle_timeout * 1000).replace(" 0 s", "")}` : "only when told to",
     Labels: Object.entries(box.labels).map(([key, value]) => `${key}=${value}`).join(", "),
   };
   return h("dl.card.settings", {}, Object.entries(rows).map(([name, value]) => value && h("div", {}, h("dt.muted", {}, name), h("dd", {}, value))));
