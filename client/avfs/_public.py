@@ -58,6 +58,7 @@ from avfs._api.transfers import Copied as Copied
 from avfs._api.turns import Turn as Turn
 from avfs._api.turns import UndoneTurn as UndoneTurn
 from avfs._api.unapplied import Unapplied as Unapplied
+from avfs._api.unapplied import UnappliedPage as UnappliedPage
 from avfs._api.workspace import Workspace as Workspace
 from avfs._doctor import Finding as Finding
 from avfs._doctor import Verdict as Verdict

@@ -34,19 +34,57 @@ class Unapplied:
         return bool(self.summary)
 
 
+@dataclass(frozen=True, slots=True)
+class UnappliedPage:
+    """Some of the unapplied changes, with an outline of all of them."""
+
+    work: Unapplied
+    all_paths: tuple[str, ...]
+    """Every unapplied path, whatever the page was limited to. A rename has only its new path."""
+    changes: tuple[Change, ...]
+    total: int
+    """How many changes all the pages have."""
+
+
+def _unapplied_from(found: pb.GetUnappliedResponse) -> Unapplied:
+    return Unapplied(
+        folder=found.folder or None,
+        parent=found.parent or None,
+        files=found.files,
+        keys=found.keys,
+        git_commits=found.git_commits,
+        ignored=tuple(map(os.fsdecode, found.ignored)),
+        summary=found.summary,
+    )
+
+
 class UnappliedMethods(WorkspaceHandle):
     def unapplied(self) -> Unapplied:
         """Count the changes that have reached neither the source folder, the parent, nor a git branch."""
         request = pb.GetUnappliedRequest(workspace=self.name, facts=self._folder_facts())
         found = self._connection.unary("UnappliedWork/GetUnapplied", request, pb.GetUnappliedResponse, repeatable=True)
-        return Unapplied(
-            folder=found.folder or None,
-            parent=found.parent or None,
-            files=found.files,
-            keys=found.keys,
-            git_commits=found.git_commits,
-            ignored=tuple(map(os.fsdecode, found.ignored)),
-            summary=found.summary,
+        return _unapplied_from(found)
+
+    def unapplied_page(
+        self, *, offset: int = 0, limit: int = 100, search: str = "", paths: Iterable[_wire.PathLike] = ()
+    ) -> UnappliedPage:
+        """Return what a review needs in one request: the counts, all paths, and a page as of `diff_page`."""
+        request = pb.PageUnappliedRequest(
+            workspace=self.name,
+            facts=self._folder_facts(),
+            paths=_wire.paths(paths),
+            search=_wire.text(search),
+            offset=_wire.count("an offset", offset),
+            limit=_wire.count("a limit", limit),
+        )
+        whole = pb.PageUnappliedResponse()
+        for part in self._connection.stream("UnappliedWork/PageUnapplied", request, pb.PageUnappliedResponse):
+            whole.MergeFrom(part)
+        return UnappliedPage(
+            work=_unapplied_from(whole.work),
+            all_paths=tuple(map(os.fsdecode, whole.all_paths)),
+            changes=tuple(changes_from(whole.changes)),
+            total=whole.total,
         )
 
     def diff_unapplied(

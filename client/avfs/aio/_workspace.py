@@ -130,6 +130,7 @@ class Workspace:
     try_each = twin(Blocking.try_each)
     turns = twin(Blocking.turns)
     unapplied = twin(Blocking.unapplied)
+    unapplied_page = twin(Blocking.unapplied_page)
     undo = twin(Blocking.undo)
     undo_apply = twin(Blocking.undo_apply)
     undo_turn = twin(Blocking.undo_turn)

@@ -3,36 +3,33 @@
 import hashlib
 import os
 from functools import partial
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 import avfs
 from avfs._escaping import escaped, escaped_path
 from avfs.ui import advice, patches
 from avfs.ui.diffs import PAGE
 from avfs.ui.previews import Done, Preview
-from avfs.ui.request import PagePath, Request
+from avfs.ui.request import Request
 
 _LISTED = 200
 
 
 def unapplied(request: Request) -> object:
     """Describe the unapplied work, with one page of its changes."""
-    workspace, offset, path = request.workspace(), request.number("offset"), request.path()
-    work, everything = workspace.unapplied(), workspace.diff_unapplied(detail="paths")
-    text = request.text("find").casefold()
-    if path:
-        found = [change for change in everything if change.path == path]
-    else:
-        found = [change for change in everything if text in (change.key or change.path).casefold()]
-    page = _with_patches(workspace, found[offset : offset + PAGE])
+    path = request.path()
+    page = request.workspace().unapplied_page(
+        offset=request.number("offset"), limit=PAGE, search=request.text("find"), paths=[path] if path else []
+    )
+    work, from_line = page.work, request.number("line") if path and page.total == 1 else None
     return {
         "folder": work.folder and escaped_path(work.folder),
         "parent": work.parent,
         "git_commits": work.git_commits,
         "ignored": [escaped_path(ignored) for ignored in work.ignored],
-        "files": [PagePath.of(change.path).ref for change in everything if not change.key],
-        "changes": patches.change_views(request, page, (None, ""), from_line=request.number("line") if path else None),
-        "total": len(found),
+        "files": [quote(os.fsencode(each)) for each in page.all_paths],
+        "changes": patches.change_views(request, page.changes, (None, ""), from_line=from_line),
+        "total": page.total,
         "size": PAGE,
     }
 
@@ -97,12 +94,6 @@ def branch(request: Request, workspace: avfs.Workspace, version: str) -> Done:
     return Done(text, workspace.name, advice.notices(made.notices))
 
 
-def _with_patches(workspace: avfs.Workspace, changes: list[avfs.Change]) -> list[avfs.Change]:
-    paths = [path for change in changes for path in (change.path, change.old_path) if path]
-    patched = {change.path: change for change in workspace.diff_unapplied(paths=paths)} if paths else {}
-    return [patched.get(change.path, change) for change in changes]
-
-
 def _ticked(request: Request, workspace: avfs.Workspace, preview: Preview | None = None) -> list[str]:
     """Return the paths to bring home, or none if that is all of them.
 
@@ -128,6 +119,6 @@ def _ticked(request: Request, workspace: avfs.Workspace, preview: Preview | None
 def _tell_of_unlisted(workspace: avfs.Workspace, written: set[str], result: Preview) -> None:
     """Say so if a whole apply writes more than the review lists."""
     if parent := workspace.unapplied().parent:
-        listed = {change.path for change in workspace.diff_unapplied(detail="paths")}
-        if written - listed:
+        listed = workspace.unapplied_page(limit=0).all_paths
+        if written.difference(listed):
             result.notices.append(f"This includes work from {parent} that the folder lacks.")

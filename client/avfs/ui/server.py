@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib import resources
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,6 +15,7 @@ from avfs._json_form import dumps
 from avfs.ui import (
     actions,
     advice,
+    assets,
     call_details,
     diffs,
     downloads,
@@ -35,7 +35,6 @@ _PAGE_POLICY = (
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _INERT_POLICY = "sandbox; default-src 'none'; frame-ancestors 'none'"
-_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 _STATUSES = {avfs.InvalidArgument: 400, avfs.Unauthenticated: 401, avfs.PermissionDenied: 403, avfs.NotFound: 404}
 _MAX_BODY_BYTES = 1 << 20
 _ROUTES: Mapping[tuple[str, str], Callable[[Request], object]] = {
@@ -76,7 +75,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"{self.origin}/?token={self.token}"
         ports = [f":{self.server_port}", *[""] * (self.server_port == 80)]
         self.hosts = {name + port for name in ("127.0.0.1", "localhost") for port in ports}
-        self.assets = {f"/{it.name}": it.read_bytes() for it in (resources.files("avfs.ui") / "static").iterdir()}
+        self.assets = assets.load()
 
     def single_use_url(self) -> str:
         """Make an address that works once, for a browser's command line, which other users can read."""
@@ -112,10 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self) -> None:
         path, _, query = self.path.partition("?")
         self._check_origin()
-        asset = "/index.html" if path == "/" else path
-        if self.command == "GET" and asset in self.server.assets:
-            kind = _TYPES[asset.rpartition(".")[2]]
-            self._send(200, f"{kind}; charset=utf-8", self.server.assets[asset], _PAGE_POLICY)
+        if self.command == "GET" and (asset := self.server.assets.get(path)):
+            self._send(200, f"{asset.type}; charset=utf-8", asset.content, _PAGE_POLICY, asset.caching)
             return
         request = Request(self.server.state, self._body() if self.command == "POST" else dict(parse_qsl(query)))
         if (self.command, path) == ("GET", "/raw"):
@@ -165,12 +162,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _json(self, status: int, record: object) -> None:
         self._send(status, "application/json", dumps(record).encode(), _INERT_POLICY)
 
-    def _send(self, status: int, kind: str, body: bytes, policy: str) -> None:
-        self._send_headers(status, kind, len(body), policy)
+    def _send(self, status: int, kind: str, body: bytes, policy: str, caching: str = "no-store") -> None:
+        self._send_headers(status, kind, len(body), policy, caching)
         self.end_headers()
         self.wfile.write(body)
 
-    def _send_headers(self, status: int, kind: str, size: int, policy: str) -> None:
+    def _send_headers(self, status: int, kind: str, size: int, policy: str, caching: str = "no-store") -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(size))
@@ -179,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cross-Origin-Resource-Policy", "same-origin")
         self.send_header("Cross-Origin-Opener-Policy", "same-origin")
         self.send_header("Referrer-Policy", "strict-origin")
-        self.send_header("Cache-Control", "no-store")
+        self.send_header("Cache-Control", caching)
 
 
 def _no_token() -> avfs.Error:

@@ -104,7 +104,7 @@ class History(Service):
             rows = report(reader, old.root if old else None, new.root, selection, request.exclude, opaque, moves)
             keys = [] if request.paths else list(key_change_messages(reader, old, new))
             if text := request.search.casefold():
-                rows = [row for row in rows if text in _search_text(row)]
+                rows = [row for row in rows if text in search_text(row)]
                 keys = [change for change in keys if text in change.key.casefold()]
             total = len(rows) + len(keys)
             start, end = request.offset, request.offset + (request.limit or total)
@@ -187,7 +187,7 @@ def key_change_messages(reader: Reader, old: State | None, new: State) -> Iterat
         yield api.Change(kind=kind, key=key, old_value=before or "", new_value=after or "")
 
 
-def _search_text(row: Change | Fold) -> str:
+def search_text(row: Change | Fold) -> str:
     both = row.path if isinstance(row, Fold) else row.path + b"\0" + row.old_path
     return both.decode(errors="replace").casefold()
 

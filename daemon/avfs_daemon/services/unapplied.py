@@ -8,7 +8,7 @@ from avfs_common.gitignore import Patterns
 from avfs_daemon.auth.required_access import rule
 from avfs_daemon.services import messages
 from avfs_daemon.services.base import Caller, Service, batches, conditions
-from avfs_daemon.services.history import change_messages
+from avfs_daemon.services.history import change_messages, search_text
 from avfs_daemon.services.host_folders import outside_rules
 from avfs_daemon.workflows import unapplied
 from avfs_proto.v1 import history_pb2
@@ -16,10 +16,13 @@ from avfs_proto.v1 import unapplied_pb2 as api
 from avfs_store.diff import renames
 from avfs_store.diff.changes import Change, KeyChange
 from avfs_store.history import names
+from avfs_store.history.unapplied import Unapplied
+from avfs_store.history.workspaces import Workspace
 from avfs_store.tree import paths
 from avfs_store.tree.paths import Selection
 
 _MAX_IGNORED = 100
+_PATHS_PER_MESSAGE = 250
 _MAX_BRANCH_BYTES = 4096
 
 
@@ -30,15 +33,7 @@ class UnappliedWork(Service):
     def get_unapplied(self, request: api.GetUnappliedRequest, caller: Caller) -> api.GetUnappliedResponse:
         workspace = self.core.workspace(request.workspace)
         with unapplied.reading(self.core, workspace, outside_rules(request.facts)) as work:
-            return api.GetUnappliedResponse(
-                folder=messages.host_path(workspace.source),
-                parent=unapplied.parent_name(workspace, work),
-                files=len(work.files),
-                keys=len(work.keys),
-                git_commits=work.git_commits,
-                ignored=work.ignored[:_MAX_IGNORED],
-                summary=unapplied.summary(workspace, work),
-            )
+            return _counts(workspace, work)
 
     @rule(reads="workspace")
     def diff_unapplied(self, request: api.DiffUnappliedRequest, caller: Caller) -> Iterator[api.DiffUnappliedResponse]:
@@ -50,6 +45,25 @@ class UnappliedWork(Service):
             for batch in batches(chain(rows, map(_key_message, [] if request.paths else work.keys))):
                 yield api.DiffUnappliedResponse(changes=batch)
 
+    @rule(reads="workspace")
+    def page_unapplied(self, request: api.PageUnappliedRequest, caller: Caller) -> Iterator[api.PageUnappliedResponse]:
+        reader, selection, text = self.core.reader, Selection(request.paths), request.search.casefold()
+        workspace = self.core.workspace(request.workspace)
+        with unapplied.reading(self.core, workspace, outside_rules(request.facts)) as work:
+            every = renames.detect(reader, work.files)
+            rows = [row for row in every if selection.includes(row.path) and (not text or text in search_text(row))]
+            keys = [] if request.paths else [change for change in work.keys if text in change.key.casefold()]
+            yield api.PageUnappliedResponse(work=_counts(workspace, work), total=len(rows) + len(keys))
+            for start in range(0, len(every), _PATHS_PER_MESSAGE):
+                yield api.PageUnappliedResponse(
+                    all_paths=[row.path for row in every[start : start + _PATHS_PER_MESSAGE]]
+                )
+            start, end = request.offset, request.offset + request.limit
+            keys = keys[max(start - len(rows), 0) : max(end - len(rows), 0)]
+            files = change_messages(reader, rows[start:end], history_pb2.DETAIL_PATCH)
+            for batch in batches(chain(files, map(_key_message, keys))):
+                yield api.PageUnappliedResponse(changes=batch)
+
     @rule(admin=True)
     def record_branch(self, request: api.RecordBranchRequest, caller: Caller) -> api.RecordBranchResponse:
         names.check_length("the branch's name", request.branch, _MAX_BRANCH_BYTES)
@@ -58,6 +72,18 @@ class UnappliedWork(Service):
             raise InvalidArgument("a branch is made from a commit, not a live state", f"as in {workspace.name}@head")
         unapplied.record_branch(self.core, workspace, commit, request.branch, conditions(request.guard, request))
         return api.RecordBranchResponse()
+
+
+def _counts(workspace: Workspace, work: Unapplied) -> api.GetUnappliedResponse:
+    return api.GetUnappliedResponse(
+        folder=messages.host_path(workspace.source),
+        parent=unapplied.parent_name(workspace, work),
+        files=len(work.files),
+        keys=len(work.keys),
+        git_commits=work.git_commits,
+        ignored=work.ignored[:_MAX_IGNORED],
+        summary=unapplied.summary(workspace, work),
+    )
 
 
 def _excludes(patterns: Patterns, row: Change) -> bool:

@@ -166,6 +166,92 @@ class DiffUnappliedResponse(_message.Message):
 Global___DiffUnappliedResponse: _TypeAlias = DiffUnappliedResponse  # noqa: Y015
 
 @_typing.final
+class PageUnappliedRequest(_message.Message):
+    """Asks for a page of the unapplied changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """The workspace's name."""
+    search: _builtins.str
+    """Only the changes whose path or key contains this text, in any letter case."""
+    offset: _builtins.int
+    """How many of those to pass over."""
+    limit: _builtins.int
+    """The most changes to give."""
+    @_builtins.property
+    def facts(self) -> _hosts_pb2.FolderFacts:
+        """What git reads outside the source folder, so that the paths which it ignores there are not counted."""
+
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Only the changes to these paths and to all below them."""
+
+    def __init__(
+        self,
+        *,
+        workspace: _builtins.str = ...,
+        facts: _hosts_pb2.FolderFacts | None = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        search: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "limit", b"limit", "offset", b"offset", "paths", b"paths", "search", b"search", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PageUnappliedRequest: _TypeAlias = PageUnappliedRequest  # noqa: Y015
+
+@_typing.final
+class PageUnappliedResponse(_message.Message):
+    """Part of the answer to PageUnapplied."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORK_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    ALL_PATHS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    total: _builtins.int
+    """In the first message: how many changes `paths` and `search` leave."""
+    @_builtins.property
+    def work(self) -> Global___GetUnappliedResponse:
+        """In the first message: the counts."""
+
+    @_builtins.property
+    def all_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The next of all unapplied paths, whatever was asked for. A rename has only its new path."""
+
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[_history_pb2.Change]:
+        """The next changes of the page."""
+
+    def __init__(
+        self,
+        *,
+        work: Global___GetUnappliedResponse | None = ...,
+        total: _builtins.int = ...,
+        all_paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        changes: _abc.Iterable[_history_pb2.Change] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_paths", b"all_paths", "changes", b"changes", "total", b"total", "work", b"work"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PageUnappliedResponse: _TypeAlias = PageUnappliedResponse  # noqa: Y015
+
+@_typing.final
 class RecordBranchRequest(_message.Message):
     """Reports a delivery."""
 

@@ -24,6 +24,10 @@ class UnappliedWorkStub:
                 '/avfs.v1.UnappliedWork/DiffUnapplied',
                 request_serializer=avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedResponse.FromString)
+        self.PageUnapplied = channel.unary_stream(
+                '/avfs.v1.UnappliedWork/PageUnapplied',
+                request_serializer=avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedResponse.FromString)
         self.RecordBranch = channel.unary_unary(
                 '/avfs.v1.UnappliedWork/RecordBranch',
                 request_serializer=avfs__proto_dot_v1_dot_unapplied__pb2.RecordBranchRequest.SerializeToString,
@@ -49,6 +53,13 @@ class UnappliedWorkServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PageUnapplied(self, request, context):
+        """Gives the counts, every unapplied path, and one page of the changes with their patches, all of one moment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RecordBranch(self, request, context):
         """Notes that a client has delivered a commit as a git branch, so that its changes count as applied.
         """
@@ -68,6 +79,11 @@ def add_UnappliedWorkServicer_to_server(servicer, server):
                     servicer.DiffUnapplied,
                     request_deserializer=avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedResponse.SerializeToString,
+            ),
+            'PageUnapplied': grpc.unary_stream_rpc_method_handler(
+                    servicer.PageUnapplied,
+                    request_deserializer=avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedResponse.SerializeToString,
             ),
             'RecordBranch': grpc.unary_unary_rpc_method_handler(
                     servicer.RecordBranch,
@@ -129,6 +145,32 @@ class UnappliedWork:
             '/avfs.v1.UnappliedWork/DiffUnapplied',
             avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedRequest.SerializeToString,
             avfs__proto_dot_v1_dot_unapplied__pb2.DiffUnappliedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def PageUnapplied(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/avfs.v1.UnappliedWork/PageUnapplied',
+            avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_unapplied__pb2.PageUnappliedResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class UnappliedWorkStub:
     """Counts the unapplied changes."""
     DiffUnapplied: _grpc.UnaryStreamMultiCallable[_unapplied_pb2.DiffUnappliedRequest, _unapplied_pb2.DiffUnappliedResponse]
     """Lists the unapplied changes, in order of path."""
+    PageUnapplied: _grpc.UnaryStreamMultiCallable[_unapplied_pb2.PageUnappliedRequest, _unapplied_pb2.PageUnappliedResponse]
+    """Gives the counts, every unapplied path, and one page of the changes with their patches, all of one moment."""
     RecordBranch: _grpc.UnaryUnaryMultiCallable[_unapplied_pb2.RecordBranchRequest, _unapplied_pb2.RecordBranchResponse]
     """Notes that a client has delivered a commit as a git branch, so that its changes count as applied."""
 
@@ -53,6 +55,8 @@ class UnappliedWorkAsyncStub(UnappliedWorkStub):
     """Counts the unapplied changes."""
     DiffUnapplied: _aio.UnaryStreamMultiCallable[_unapplied_pb2.DiffUnappliedRequest, _unapplied_pb2.DiffUnappliedResponse]  # type: ignore[assignment]
     """Lists the unapplied changes, in order of path."""
+    PageUnapplied: _aio.UnaryStreamMultiCallable[_unapplied_pb2.PageUnappliedRequest, _unapplied_pb2.PageUnappliedResponse]  # type: ignore[assignment]
+    """Gives the counts, every unapplied path, and one page of the changes with their patches, all of one moment."""
     RecordBranch: _aio.UnaryUnaryMultiCallable[_unapplied_pb2.RecordBranchRequest, _unapplied_pb2.RecordBranchResponse]  # type: ignore[assignment]
     """Notes that a client has delivered a commit as a git branch, so that its changes count as applied."""
 
@@ -76,6 +80,14 @@ class UnappliedWorkServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_unapplied_pb2.DiffUnappliedResponse], _abc.AsyncIterator[_unapplied_pb2.DiffUnappliedResponse]]:
         """Lists the unapplied changes, in order of path."""
+
+    @_abc_1.abstractmethod
+    def PageUnapplied(
+        self,
+        request: _unapplied_pb2.PageUnappliedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_unapplied_pb2.PageUnappliedResponse], _abc.AsyncIterator[_unapplied_pb2.PageUnappliedResponse]]:
+        """Gives the counts, every unapplied path, and one page of the changes with their patches, all of one moment."""
 
     @_abc_1.abstractmethod
     def RecordBranch(

@@ -20,8 +20,8 @@ from avfs_store.history import commits, host_folders, workspaces
 from avfs_store.history.applicable import ApplicableChanges, applicable_changes
 from avfs_store.history.commits import State
 from avfs_store.history.workspaces import Pointer, Workspace
-from avfs_store.tree import trees
 from avfs_store.tree.entries import ROOT_INODE, Entry, empty_folder
+from avfs_store.tree.lookup import Lookup
 
 _REMEMBERED_ORIGINS = 10_000
 _origins: dict[WorkspaceId, tuple[ObjectId, ObjectId]] = {}
@@ -48,9 +48,8 @@ class Unapplied:
             return []
         latest, *others = self._applicable
         lacking = (path for path in latest.edits if all(path in other.edits for other in others))
-        found = (
-            Change(path, trees.find(self._reader, self._bases[0].root, path), latest.edits[path]) for path in lacking
-        )
+        base = Lookup(self._reader, self._bases[0].root)
+        found = (Change(path, base.find(path), latest.edits[path]) for path in lacking)
         return [row for change in found for row in changes.as_listed(change)]
 
     @cached_property

@@ -26,6 +26,16 @@ def paths(workspace):
     return found
 
 
+def test_a_page_of_unapplied_changes_runs_from_files_into_keys_and_names_every_path(client):
+    ws = client.create("paged", mount=False)
+    for name in ("a", "b", "B2"):
+        ws.write(name, name)
+    ws.kv_set("budget", 1)
+    page = ws.unapplied_page(search="b", offset=1, limit=2)
+    assert [change.key or change.path for change in page.changes] == ["b", "budget"]
+    assert (page.total, page.all_paths, page.work) == (3, ("B2", "a", "b"), ws.unapplied())
+
+
 def test_snapshotted_work_is_unapplied(ws, folder):
     assert not ws.unapplied()
     ws.write("a", "new\n")
