@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,9 @@ from avfs._transport.connection import Connection
 from avfs_common import mountinfo
 from avfs_common.errors import FailedPrecondition, InvalidArgument, Reason, Unreachable, daemon_too_old
 from avfs_proto.v1 import workspaces_pb2 as pb
+
+_MOUNT_WAIT_SECONDS = 60
+_MOUNT_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,8 @@ class WorkspaceInfo:
     """The paths whose contents a purge has taken out of it, or out of its history."""
     parent_id: str | None = None
     """The id of the workspace that it was forked from. The name in `forked_from` may be another's by now."""
+    mounting: bool = False
+    """Whether its mount is still coming back after a restart or a crash. `Workspace.path` waits for it."""
 
 
 def info_from(message: pb.Workspace) -> WorkspaceInfo:
@@ -85,6 +91,7 @@ def info_from(message: pb.Workspace) -> WorkspaceInfo:
         parent_id=message.parent_id or None,
         fork_point=message.fork_point or None,
         idle=message.idle,
+        mounting=message.mounting,
         mount_error=message.mount_error or None,
         owner=message.owner or None,
         quota=message.quota or None,
@@ -137,6 +144,8 @@ class WorkspaceHandle:
     def path(self) -> Path:
         """The folder where the workspace is mounted. A workspace that was unmounted for being idle is mounted again.
 
+        A mount that is coming back after a restart or a crash is waited for, for up to a minute.
+
         Raises `FailedPrecondition` with the reason `NOT_MOUNTED`, or `MOUNT_NOT_VISIBLE` if the mount is on another
         host or in another mount namespace.
         """
@@ -177,7 +186,11 @@ class WorkspaceHandle:
     def _mount_point(self, info: WorkspaceInfo) -> Path:
         """The path in `info`, once it is certain that this process finds the workspace there."""
         # A worker that has just died is away from the mount table for a moment.
+        deadline = time.monotonic() + _MOUNT_WAIT_SECONDS
         for _ in range(3):
+            while info.mounting and time.monotonic() < deadline:
+                time.sleep(_MOUNT_POLL_SECONDS)
+                info = self.info()
             if info.idle:
                 request = pb.MountRequest(workspace=self.name)
                 answer = self._connection.unary("Workspaces/Mount", request, pb.MountResponse, repeatable=True)
@@ -189,7 +202,7 @@ class WorkspaceHandle:
             raise self._not_visible(info)
         if info.path is None:
             cause = f": {info.mount_error}" if info.mount_error else ""
-            hint = f"run 'avfs mount {self.name}'"
+            hint = "try again, or look at the daemon's log" if info.mounting else f"run 'avfs mount {self.name}'"
             raise FailedPrecondition(f"{self.name} is not mounted{cause}", hint, Reason.NOT_MOUNTED)
         return info.path
 

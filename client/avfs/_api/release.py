@@ -55,6 +55,8 @@ class ReleaseMethods(ExportMethods, MountMethods):
         return False
 
     def _give_back(self, place: "Place", progress: OnProgress | None) -> list[str]:
+        if self._known.mounting:
+            self._mount_point(self._known)  # Until its mount is back, the folder would pass for someone else's.
         info, revision, notices = self._known, f"{self.name}@{_WRITTEN}", []
         swapped = placeholder.workspace_id(place.releasing) == info.id
         if not (swapped or info.path or (os.path.lexists(place.path) and os.listdir(place.path))):

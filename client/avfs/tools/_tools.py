@@ -118,7 +118,9 @@ class Tools(FileTools):
     def fork(self, name: str, revision: str = "") -> str:
         """Copy the workspace, as it is or at a revision, to a new one. These tools stay in this workspace."""
         info = self._workspace.info()
-        self._workspace.fork(name, revision=self._revision(revision), mount=bool(info.path or info.idle))
+        self._workspace.fork(
+            name, revision=self._revision(revision), mount=bool(info.path or info.idle or info.mounting)
+        )
         return f"Made the workspace {name}."
 
     @logged()

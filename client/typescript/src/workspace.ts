@@ -1,6 +1,7 @@
 /** One workspace: its files, history, calls and commands. A method with more than a request to it has a module of its own. */
 
 import { resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import * as audit from "./audit.js";
 import { beginRequest, type CallOptions, endRequest, logged, type OpenCall } from "./calls.js";
@@ -91,9 +92,15 @@ export class Workspace {
     this.kv = new KeyValues(transport.service(Keys), name);
   }
 
-  /** Where it is mounted on the daemon's host. An idle workspace is mounted again. */
+  /** Where it is mounted on the daemon's host. An idle workspace is mounted again, and a slow mount gets a minute. */
   async path(): Promise<string> {
-    const { path, idle, mountError } = await this.#info();
+    const deadline = Date.now() + 60_000;
+    let info = await this.#info();
+    while (info.mounting && Date.now() < deadline) {
+      await sleep(100);
+      info = await this.#info();
+    }
+    const { path, idle, mountError } = info;
     if (idle) return this.mount();
     if (path) return path;
     throw new FailedPrecondition(`workspace '${this.name}' is not mounted`, mountError || "call mount()", "not_mounted");

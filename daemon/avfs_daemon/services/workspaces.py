@@ -167,7 +167,7 @@ class Workspaces(Service):
 
 def describe(core: Core, workspace: Workspace) -> api.Workspace:
     """Build the message that describes a workspace as it is now."""
-    pointer, worker = core.pointer(workspace), core.supervisor.worker(workspace)
+    pointer, (worker, delay) = core.pointer(workspace), core.supervisor.worker_or_delay(workspace)
     return api.Workspace(
         name=workspace.name,
         id=workspace.id.hex(),
@@ -188,7 +188,8 @@ def describe(core: Core, workspace: Workspace) -> api.Workspace:
         opaque=workspace.opaque,
         head_time=messages.timestamp(commits.load(core.reader, pointer.head).time),
         idle=workspace.idle and not worker,
-        mount_error=core.supervisor.mount_error(workspace),
+        mount_error=delay or core.supervisor.mount_error(workspace),
+        mounting=bool(delay),
         owner="{}:{}".format(*workspace.owner) if workspace.owner else "",
         quota=workspace.quota,
         history_limit=workspace.history_limit,

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -38,6 +38,14 @@ R = TypeVar("R")
 _UNCONDITIONAL = Conditions()
 _SHORT_LIFE_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0
+_SHORT_PATIENCE_SECONDS = 0.2
+
+
+class _Comeback(NamedTuple):
+    """A mount that is on its way back."""
+
+    since: float
+    waiting_for: str
 
 
 @dataclass
@@ -47,8 +55,19 @@ class _Slot:
     lock: threading.RLock = field(default_factory=threading.RLock)
     worker: Worker | None = None
     mount_error: str = ""
+    comeback: _Comeback | None = None
     short_lives: int = 0
     last_used: float = field(default_factory=time.monotonic)
+
+    @contextmanager
+    def coming_back(self, waiting_for: str) -> Iterator[None]:
+        """Mark the mount as on its way back during the block. Call with the lock held."""
+        outer = self.comeback
+        self.comeback = _Comeback(outer.since if outer else time.monotonic(), waiting_for)
+        try:
+            yield
+        finally:
+            self.comeback = outer
 
 
 class Supervisor:
@@ -137,12 +156,25 @@ class Supervisor:
         slot = self._slot(workspace)
         worker = slot.worker
         unsettled = worker.has_ended() or worker.locate() != worker.mount_path if worker else workspace.mount_path
-        if unsettled and slot.lock.acquire(timeout=_PATIENCE_SECONDS):
+        # A slow comeback is waited for once, and not again by each request that lists the workspaces.
+        waited = time.monotonic() - comeback.since if (comeback := slot.comeback) else 0
+        if unsettled and slot.lock.acquire(timeout=max(_PATIENCE_SECONDS - waited, 0)):
             try:
                 self._settle(workspace, slot)
             finally:
                 slot.lock.release()
         return slot.worker
+
+    def worker_or_delay(self, workspace: Workspace) -> tuple[Worker | None, str]:
+        """Give the workspace's `worker`, or else say what its mount is still waiting for, if it is on its way back."""
+        if worker := self.worker(workspace):
+            return worker, ""
+        slot = self._slot(workspace)
+        # In this order, because a comeback sets the worker before it ends.
+        comeback, worker = slot.comeback, slot.worker
+        if worker or comeback is None:
+            return worker, ""
+        return None, f"still waiting, after {time.monotonic() - comeback.since:.0f} s, for {comeback.waiting_for}"
 
     def _settle(self, workspace: Workspace, slot: _Slot) -> None:
         """Notice that the worker has died, or that someone else has unmounted or moved its mount."""
@@ -230,28 +262,40 @@ class Supervisor:
 
     def replace_worker(self, workspace: Workspace) -> None:
         """Save, and mount the workspace again with a new worker. Raises MOUNT_BUSY if a program holds the mount."""
-        with self._slot(workspace).lock:
+        slot = self._slot(workspace)
+        with slot.lock, slot.coming_back("its older worker to end"):
             self._check_open()
             self.unmount(workspace)
             self.remount(workspace, cleared=True)
-            if self._slot(workspace).worker is not None:
+            if slot.worker is not None:
                 log.info("replaced the worker from before the upgrade", extra=_about(workspace))
 
     def forget(self, workspace: Workspace) -> None:
         self._slots.pop(workspace.id, None)
 
     def resume(self, known: Iterable[Workspace]) -> None:
-        """Adopt an earlier daemon's workers, and mount what has none. A frozen worker holds up no other."""
+        """Adopt an earlier daemon's workers, and mount what has none. A frozen worker holds up no other.
+
+        A mount that is slow goes on in the background, and `worker_or_delay` says so meanwhile.
+        """
+        patience = _PATIENCE_SECONDS
         for workspace in known:
             if workspace.mount_path and not workspace.idle:
-                thread = threading.Thread(target=self._resume, args=(workspace,), name="resume", daemon=True)
+                held = threading.Event()
+                thread = threading.Thread(target=self._resume, args=(workspace, held), name="resume", daemon=True)
                 thread.start()
-                thread.join(_PATIENCE_SECONDS)
+                held.wait(_PATIENCE_SECONDS)
+                thread.join(patience)
+                if thread.is_alive():
+                    log.warning("the mount of %s is slow to come back", workspace.name, extra=_about(workspace))
+                    patience = _SHORT_PATIENCE_SECONDS
             else:
                 self._try_to_store_save_log(workspace)
 
-    def _resume(self, workspace: Workspace) -> None:
-        with self._slot(workspace).lock:
+    def _resume(self, workspace: Workspace, held: threading.Event) -> None:
+        slot = self._slot(workspace)
+        with slot.lock, slot.coming_back("its worker, which may be stopped or busy, to answer"):
+            held.set()
             worker = Worker.find(self._sockets, workspace.id, workspace.mount_path)
             if worker is not None:
                 self._adopt(workspace, worker)
@@ -272,18 +316,19 @@ class Supervisor:
 
         `cleared` means that the workspace's own mount has only just left that path.
         """
-        path = workspace.mount_path
+        slot, path = self._slot(workspace), workspace.mount_path
         try:
             # The caller's record may be from before an adoption or a release.
             with self._reader.db.read() as txn:
                 workspace = replace(workspace, adopted=workspaces.by_id(txn, workspace.id).adopted)
-            if not (mountpoints.clear_if_dead(path) or cleared or workspace.adopted):
-                self._set_strays_aside(path)
-                mountpoints.resolve(path)
-            self.mount(workspace, path)
+            with slot.lock, slot.coming_back("a new worker to mount it"):
+                if not (mountpoints.clear_if_dead(path) or cleared or workspace.adopted):
+                    self._set_strays_aside(path)
+                    mountpoints.resolve(path)
+                self.mount(workspace, path)
         except Error as error:
             log.error("cannot mount %s again: %s", workspace.name, error.message, extra=_about(workspace))
-            self._slot(workspace).mount_error = error.message
+            slot.mount_error = error.message
 
     def _set_strays_aside(self, path: bytes) -> None:
         """Empty one of the daemon's own mount points of what programs wrote while nothing was mounted there."""

@@ -75,6 +75,7 @@ class Workspace(_message.Message):
     PURGED_FIELD_NUMBER: _builtins.int
     HISTORY_LIMIT_FIELD_NUMBER: _builtins.int
     PARENT_ID_FIELD_NUMBER: _builtins.int
+    MOUNTING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A letter, then up to 63 letters, digits, `.`, `_` or `-`."""
     id: _builtins.str
@@ -117,6 +118,8 @@ class Workspace(_message.Message):
     """As in CreateRequest."""
     parent_id: _builtins.str
     """The id of the workspace that it was forked from, which may be deleted. Empty if it is no fork, or if that is unknown."""
+    mounting: _builtins.bool
+    """Whether its mount is still coming back, after a restart or a crash. `mount_error` then says so. Ask again shortly."""
     @_builtins.property
     def created(self) -> _timestamp_pb2.Timestamp:
         """When it was made."""
@@ -175,10 +178,11 @@ class Workspace(_message.Message):
         purged: _abc.Iterable[_builtins.bytes] | None = ...,
         history_limit: _builtins.int = ...,
         parent_id: _builtins.str = ...,
+        mounting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires", b"expires", "head_time", b"head_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "history_limit", b"history_limit", "id", b"id", "idle", b"idle", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "mount_id", b"mount_id", "name", b"name", "opaque", b"opaque", "owner", b"owner", "parent_id", b"parent_id", "path", b"path", "purged", b"purged", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "audit", b"audit", "calls", b"calls", "created", b"created", "expires", b"expires", "files", b"files", "fork_point", b"fork_point", "forked_from", b"forked_from", "head", b"head", "head_time", b"head_time", "history_limit", b"history_limit", "id", b"id", "idle", b"idle", "known_paths", b"known_paths", "labels", b"labels", "mount_error", b"mount_error", "mount_id", b"mount_id", "mounting", b"mounting", "name", b"name", "opaque", b"opaque", "owner", b"owner", "parent_id", b"parent_id", "path", b"path", "purged", b"purged", "quota", b"quota", "size", b"size", "source", b"source", "xattrs", b"xattrs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,17 @@
 """Workers that die, freeze, lose their mounts or outlive their daemon."""
 
 import os
+import re
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
+import avfs
+from avfs._api import base
 from avfs_daemon.fuse import mountpoints
 from avfs_daemon.system import processes
 from tests.support.daemons import wait_until
@@ -14,6 +19,15 @@ from tests.support.daemons import wait_until
 
 def mounted(path):
     return mountpoints.is_mounted(os.fsencode(path))
+
+
+def parent_of(pid):
+    with suppress(OSError):
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def children_of(parent):
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdecimal() and parent_of(pid) == parent]
 
 
 def test_sigterm_saves_and_unmounts_and_the_next_start_mounts_again(daemon, tmp_path):
@@ -134,3 +148,39 @@ def test_a_frozen_worker_holds_up_neither_a_restart_nor_other_workspaces_deadlin
     finally:
         os.kill(worker, signal.SIGCONT)
     assert wait_until(lambda: frozen.timeline()[0].status == "interrupted")
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("delayed", ["its worker", "a new worker"])
+def test_a_mount_that_is_slow_to_come_back_is_explained_and_waited_for(daemon, monkeypatch, delayed):
+    path = daemon.client.create("slow").path
+    worker = daemon.worker_pid("slow")
+    if delayed == "its worker":
+        daemon.stop(signal.SIGKILL)
+        stopped = [worker]
+    else:
+        # The process that forks workers, and the spare that is to be the next one.
+        forker = parent_of(worker)
+        assert b"forkserver" in Path(f"/proc/{forker}/cmdline").read_bytes()
+        wait_until(lambda: len(children_of(forker)) == 2)
+        stopped = [forker, *children_of(forker)]
+    with ThreadPoolExecutor() as pool:
+        try:
+            for pid in stopped:
+                os.kill(pid, signal.SIGSTOP)
+            if delayed == "a new worker":
+                os.kill(worker, signal.SIGKILL)
+            wait_until(lambda: daemon.client.workspace("slow").info().mounting)
+            slow = daemon.client.workspace("slow")
+            assert re.search(f"slow is not mounted yet: still waiting.*for {delayed}", daemon.run("list").stderr)
+            with monkeypatch.context() as patch, pytest.raises(avfs.FailedPrecondition, match="still waiting"):
+                patch.setattr(base, "_MOUNT_WAIT_SECONDS", 0)
+                _ = slow.path
+            waiting = pool.submit(lambda: slow.path)
+            assert wait([waiting], 0.3).not_done
+        finally:
+            for pid in stopped:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
+        assert waiting.result() == path
+    assert (slow.info().mounting, slow.info().mount_error) == (False, None)

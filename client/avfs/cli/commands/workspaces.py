@@ -137,7 +137,8 @@ def run_list(cli: Invocation, args: Arguments) -> None:
     cli.out.table(("NAME", "HEAD", "FILES", "SIZE", "PATH"), rows)
     for info in infos:
         if info.mount_error:
-            cli.out.notice(f"{info.name} could not be mounted: {info.mount_error}")
+            state = "is not mounted yet" if info.mounting else "could not be mounted"
+            cli.out.notice(f"{info.name} {state}: {info.mount_error}")
 
 
 @command(
