@@ -37,7 +37,11 @@ class NamedRemote:
             raise BadSetting("options", "is set, but a file:// remote takes none", "remove it")
         if self.profile and scheme != "s3":
             raise BadSetting("profile", "is only for an s3:// remote", "give the credentials under options")
-        if self.profile and normal_options(scheme, self.options).keys() & credential_options(scheme):
+        options = normal_options(scheme, self.options)
+        credentials = [options[name] for name in credential_options(scheme) if name in options]
+        if credentials and not any(credentials):
+            raise BadSetting("options", "has only empty credentials", "fill them in, or remove them to use a role")
+        if self.profile and credentials:
             raise BadSetting("profile", "is set beside credentials in options", "remove one of the two")
         if self.key_file and not os.path.isabs(os.path.expanduser(self.key_file)):
             raise BadSetting("key_file", "is not an absolute path", "write it in full, starting with / or ~/")

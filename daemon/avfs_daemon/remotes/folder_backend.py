@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -12,6 +13,7 @@ from avfs_daemon.remotes.backend import Entry, Meter, failed, unconditional
 
 # A file that is still being written. The first release gave it the suffix, so both skip the other's.
 _STAGED = re.compile(r"#[0-9]+\Z")
+_ABANDONED_SECONDS = 3600
 _ATTEMPTS = 100
 
 
@@ -69,11 +71,21 @@ class FolderBackend:
             for path in paths:
                 with suppress(FileNotFoundError):
                     os.unlink(os.path.join(self._root, path))
+            for folder in {os.path.dirname(path) for path in paths}:
+                self._remove_abandoned(folder)
             # The longest first, so that a folder is tried after those inside it.
             for folder in sorted({folder for path in paths for folder in _parents(path)}, key=len, reverse=True):
                 if not (folder and self._remove_if_empty(folder)):
                     with suppress(FileNotFoundError):
                         sync_folder(os.path.join(self._root, folder))
+
+    def _remove_abandoned(self, folder: str) -> None:
+        """Remove what killed writers left, which no listing shows. A writer that was only stopped then fails."""
+        with suppress(FileNotFoundError), os.scandir(os.path.join(self._root, folder)) as found:
+            for item in found:
+                with suppress(FileNotFoundError):
+                    if _STAGED.search(item.name) and item.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                        os.unlink(item.path)
 
     def _remove_if_empty(self, folder: str) -> bool:
         try:

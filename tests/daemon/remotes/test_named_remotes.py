@@ -1,5 +1,7 @@
 """[remotes.NAME] in the config."""
 
+from pathlib import Path
+
 import msgspec
 import pytest
 
@@ -67,6 +69,7 @@ def test_a_missing_key_file_stops_only_its_remote(load):
         (FLEET + 'keyfile = "hush"', ":3: unknown setting 'remotes.fleet.keyfile'\nhint: did you mean 'key_file'"),
         (FLEET + 'profile = "p"\noptions.token = "hush"', ":3: remotes.fleet.profile is set beside"),
         (FLEET + '[remotes.b]\nurl = "s3://id:hush@bucket"', ":4: remotes.b.url is not the URL"),
+        (FLEET + 'options.access_key_id = ""', ":3: remotes.fleet.options has only empty credentials"),
         (FLEET + "[remotes.b]", ":3: remotes.b.url is missing"),
         ('[remotes]\nurl = "s3://hush"', ":2: remotes.url is not a section"),
         ('[remotes."a/b"]', ":1: 'a/b' cannot be a name"),
@@ -77,3 +80,18 @@ def test_a_mistake_names_its_line_and_repeats_no_secret(load, text, message):
     with pytest.raises(InvalidArgument, match=message) as raised:
         load(text)
     assert "hush" not in str(raised.value)
+
+
+@pytest.mark.outside
+def test_a_secret_in_the_config_shows_in_no_status_log_or_backup(daemon, tmp_path):
+    path = Path(daemon.home.config)
+    path.write_text(FLEET + 'options.secret_access_key = "hush"')
+    daemon.client.create("ws", mount=False)
+    daemon.run("daemon", "restart")
+    path.write_text(FLEET + "options.secret_access_key = hush")
+    refused = daemon.run("daemon", "restart", status=2).stderr
+    daemon.run("backup", tmp_path / "backup")
+    assert "config.toml:3" in refused
+    assert "hush" not in refused + str(daemon.json("daemon status")) + daemon.log()
+    saved = [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
+    assert saved and not any(b"hush" in data for data in saved)

@@ -1,5 +1,6 @@
 """What `Storage` promises, on a folder and on a real S3 server."""
 
+import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,17 @@ def test_a_delete_in_a_folder_leaves_no_empty_folder_and_fails_no_writer(folder,
     with ThreadPoolExecutor() as pool:
         list(pool.map(churn, "xyz"))
     assert not list((tmp_path / "remote").iterdir())
+
+
+def test_a_half_written_file_is_never_listed_and_goes_once_it_is_old(folder, tmp_path):
+    storage = Storage(folder.url, {}, Meter(), create=True)
+    storage.put("a/whole", b"1")
+    for name in ("old#1", "new#1"):
+        (tmp_path / "remote/a" / name).write_text("half")
+    os.utime(tmp_path / "remote/a/old#1", (0, 0))
+    assert storage.names("a") == ["whole"]
+    storage.delete(["a/whole"])
+    assert os.listdir(tmp_path / "remote/a") == ["new#1"]
 
 
 def test_a_folder_that_is_gone_is_not_an_empty_one(folder, tmp_path):
