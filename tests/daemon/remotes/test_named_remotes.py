@@ -89,7 +89,7 @@ def test_a_secret_in_the_config_shows_in_no_status_log_or_backup(daemon, tmp_pat
     daemon.client.create("ws", mount=False)
     daemon.run("daemon", "restart")
     path.write_text(FLEET + "options.secret_access_key = hush")
-    refused = daemon.run("daemon", "restart", status=2).stderr
+    refused = daemon.run("daemon", "restart", status=1).stderr
     daemon.run("backup", tmp_path / "backup")
     assert "config.toml:3" in refused
     assert "hush" not in refused + str(daemon.json("daemon status")) + daemon.log()
