@@ -28,7 +28,7 @@ const TABS = new Map([
 ]);
 const SIDE_ROWS = 200;
 const element = (id) => document.getElementById(id);
-let turn = 0;
+let drawings = 0;
 let drawing = false;
 let position = null;
 
@@ -45,6 +45,7 @@ function side(workspaces, ws) {
 function top(info, view) {
   const parent = workspaceWithId(info.parent_id);
   const ws = info.name;
+  const { call, turn } = current().parameters;
   const button = (text, key, request) => h("button", { "data-key": key, onclick: () => act({ ws, ...request }) }, text);
   return [
     h("div.bar", {},
@@ -54,7 +55,7 @@ function top(info, view) {
       button("Snapshot", "s", { action: "snapshot" }),
       button("Fork", "f", { action: "fork" }),
       button("Merge", "m", { action: "merge" }),
-      button("Undo", "u", { action: "undo", call: view === "timeline" && current().parameters.call })),
+      button("Undo", "u", view === "timeline" && turn && !call ? { action: "undo-turn", turn } : { action: "undo", call: view === "timeline" && call })),
     h("nav.tabs", { "aria-label": "Views" }, [...TABS].map(([name, [title]], index) =>
       h("a", { href: link(ws, name), "aria-current": name === view && "page", "data-key": index + 1 }, title))),
   ];
@@ -70,7 +71,7 @@ function replacedWorkspace(ws, view, { id, ...parameters }) {
 }
 
 async function draw({ news = false } = {}) {
-  const mine = ++turn;
+  const mine = ++drawings;
   const { ws, view, parameters } = current();
   if (!news) element("view").setAttribute("aria-busy", "true");
   drawing = true;
@@ -80,7 +81,7 @@ async function draw({ news = false } = {}) {
     if (!news) position = await pulse();
     if (!news && position) showStatus("Live");
     const { workspaces } = await get("workspaces");
-    if (mine !== turn) return;
+    if (mine !== drawings) return;
     setWorkspaces(workspaces);
     const show = ws ? TABS.get(view)?.[1] : overview;
     replaced = ws ? replacedWorkspace(ws, view, parameters) : null;
@@ -92,7 +93,7 @@ async function draw({ news = false } = {}) {
   }
   // A click is lost if its element is replaced between press and release.
   while (news && document.querySelector(":active")) await new Promise((done) => setTimeout(done, 50));
-  if (mine !== turn) return;
+  if (mine !== drawings) return;
   drawing = false;
   if (!content) return;
   const info = !replaced && workspaceNamed(ws);
@@ -117,13 +118,13 @@ async function drawSide() {
 /** Poll for news. It waits for no drawing, so that it still notices when the daemon stops answering during one. */
 async function watch(ticks = 0) {
   if (!document.hidden) {
-    const before = turn;
+    const before = drawings;
     const now = await pulse();
     // Drawing would close an open list of choices.
     const choosing = document.activeElement?.matches("#view select");
     if (now) showStatus(choosing ? "Paused" : "Live");
     if (!now) position = null;
-    else if (!choosing && !drawing && before === turn && (now !== position || document.querySelector("#view [data-live]"))) {
+    else if (!choosing && !drawing && before === drawings && (now !== position || document.querySelector("#view [data-live]"))) {
       position = now;
       draw({ news: true });
     }
