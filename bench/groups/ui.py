@@ -52,6 +52,9 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
         f"State {busy}": ("busy/keys", "#view .empty"),
         f"Diff {large}": ("wide/compare?new=@head", ".plus"),
         f"Last page of a diff {large}": (f"wide/compare?new=@head&split=1&offset={files - 10}", ".plus"),
+        f"Review {busy}": ("busy/review", "#view :is(.change, .empty)"),
+        f"Sandbox {busy}": ("busy/sandbox", "#view :is(.card, .empty)"),
+        f"Review {large}": ("wide/review", ".change"),
         f"Forks with a diff {large}": ("wide/forks", ".forks .kind"),
     }
     with Server(rig.client) as server, chromium() as browser:

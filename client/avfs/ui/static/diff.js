@@ -1,8 +1,7 @@
 // Changes, unified or side by side.
 
-import { actionButton } from "./actions.js";
 import { get } from "./api.js";
-import { count, empty, entered, failure, fill, h, pager, tokens } from "./dom.js";
+import { count, empty, entered, fill, h, pager, tokens } from "./dom.js";
 import { commitHeading } from "./history.js";
 import { changed, current, go, link } from "./routes.js";
 
@@ -115,13 +114,4 @@ export function revisionInput(name, label, value, placeholder, workspaces, oncha
   return h("label.bar.grow.revision", {}, h("span.muted", {}, label),
     h("input.grow", { name, value, placeholder, list: `${name}-choices`, autocomplete: "off", spellcheck: "false", ...entered(onchange) }),
     revisionChoices(`${name}-choices`, workspaces));
-}
-
-export async function compare({ ws, parameters, workspaces }) {
-  const { old, new: after } = parameters;
-  const side = (name, label, placeholder) => revisionInput(name, label, parameters[name], placeholder, workspaces, (value) => go({ ...ONE_DIFF, [name]: value }));
-  return h("div.page", {},
-    h("div.bar.wrap", {}, side("old", "From", after?.includes("@") ? "what came before" : "@head"), side("new", "To", "the live state, or @call:7, @name, another workspace"),
-      after?.includes("@") && [actionButton("Restore", { ws, action: "restore", rev: after }, "r"), actionButton("Fork here", { ws, action: "fork", rev: after })]),
-    await changesBetween(ws, old, after, parameters, { walk: true }).catch(failure));
 }

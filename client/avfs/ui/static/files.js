@@ -52,6 +52,7 @@ function content(ws, { entry, lines, origins, download, is_image }, offset) {
 }
 
 export async function files({ ws, parameters: { rev, path, offset, blame }, workspaces }) {
+  const isOwnCommit = rev?.startsWith("@") || rev?.startsWith(`${ws}@`);
   const shown = (found) => [
     h("div.card", {},
       h("div.bar.wrap.heading", {}, crumbs(ws, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
@@ -62,12 +63,12 @@ export async function files({ ws, parameters: { rev, path, offset, blame }, work
     pager(found, offset, turn),
   ];
   return h("div.page", {},
-    h("div.bar", {}, revision(rev, workspaces), rev?.includes("@") && actionButton(path ? "Restore this path" : "Restore", { ws, action: "restore", rev, path }, "r")),
+    h("div.bar", {}, revision(rev, workspaces), isOwnCommit && actionButton(path ? "Restore this path" : "Restore", { ws, action: "restore", rev, path }, "r")),
     await get("files", { ws, rev, path, offset, blame }).then(shown, failure));
 }
 
 export async function keys({ ws, parameters: { rev, offset }, workspaces }) {
   const shown = (found) => (found.total ? [h("div.card.part.state", {}, fields(found.keys, { everyType: true })), pager(found, offset, turn)]
-    : empty("No keys", "State that is set with ", h("code", {}, "avfs kv set"), " is versioned with the files."));
+    : empty("No keys", "State that is set with ", h("code", {}, `avfs kv set ${ws} retries 3`), " is versioned with the files."));
   return h("div.page", {}, h("div.bar", {}, revision(rev, workspaces)), await get("keys", { ws, rev, offset }).then(shown, failure));
 }

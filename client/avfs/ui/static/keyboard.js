@@ -89,7 +89,7 @@ function restoreScrolls() {
 export function keepingPlace(news, draw) {
   const active = document.activeElement;
   const { ws, view } = current();
-  const typed = drawnView === `${ws}/${view}` ? all("#view input").filter((input) => input.value !== input.defaultValue) : [];
+  const typed = drawnView === `${ws}/${view}` ? all("#view input").filter((input) => input.type !== "checkbox" && input.value !== input.defaultValue) : [];
   const closed = news ? all("#view details:not([open])").map((node) => node.dataset.name) : [];
   rememberScrolls();
   drawnView = `${ws}/${view}`;

@@ -47,7 +47,7 @@ async function pageOf(ws, list, { q, status, tool, before, call, turn, commit },
   const beingRead = call || turn || commit || scrolledTo(list) > 0 || document.querySelector(".calls [data-row]:hover");
   const held = beingRead ? tops.get(list) : null;
   const linkedTurn = newlyOpened && turn && !held && (await get("turn", { ws, turn }).catch(() => null));
-  const around = newlyOpened && (call ?? linkedTurn?.last_call);
+  const around = newlyOpened && (/^\d+$/.test(call) ? call : linkedTurn?.last_call);
   const page = await get("timeline", { ws, q, status, tool, before: held?.before ?? before, older: before, around });
   const all = entriesOf(page);
   const top = Math.max(page.last_call - page.newer, page.calls[0]?.id ?? 0) + 1;
@@ -70,7 +70,7 @@ export async function timeline({ ws, parameters }) {
   const [page, opened] = await Promise.all([pageOf(ws, listBelow(before), parameters, newlyOpened), details(ws, parameters)]);
   const filtered = Boolean(q || status || tool);
   if (!page.entries.length && !filtered && !before && !opened) {
-    return empty("No calls yet", "They appear here as they happen. Try ", h("code", {}, `avfs run ${ws} -- ls`), ", or log an agent with ", h("code", {}, "avfs hook install"), ".");
+    return empty("No calls yet", "They appear here as they happen. Try ", h("code", {}, `avfs run ${ws} -- ls`), ", or log an agent with ", h("code", {}, "avfs hook install claude-code"), ".");
   }
 
   const filter = (name) => (value) => go({ [name]: value, before: null });
