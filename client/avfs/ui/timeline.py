@@ -179,7 +179,7 @@ def _without_a_call(
     """List the newest commits between the beginnings of two calls that are no call's work."""
     workspace, titles = request.workspace(), CommitTitles(request)
     rows: list[CommitRow] = []
-    start, end = following and following.before, since.before if since else info.fork_point
+    start, end = following.before if following else None, since.before if since else info.fork_point
     limit = 3 * _PAGE
     # Most pages need few commits, and a log reads all that it is asked for.
     log = workspace.log(start, limit=limit, first_parents=True)

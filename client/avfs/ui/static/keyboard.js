@@ -66,15 +66,16 @@ function rememberScrolls() {
     const row = node.scrollTop > 0 ? all("[data-row]", node).find((it) => offsetIn(node, it) >= 0) : null;
     const atEnd = node.scrollTop + node.clientHeight >= node.scrollHeight - 4;
     scrolls.delete(node.dataset.scroll);
-    scrolls.set(node.dataset.scroll, { top: node.scrollTop, atEnd, row: row?.dataset.row, offset: row && offsetIn(node, row) });
+    scrolls.set(node.dataset.scroll, { top: node.scrollTop, left: node.scrollLeft, atEnd, row: row?.dataset.row, offset: row && offsetIn(node, row) });
   }
   for (const key of [...scrolls.keys()].slice(0, -REMEMBERED)) scrolls.delete(key);
 }
 
 function restoreScrolls() {
   for (const node of all("[data-scroll]")) {
-    const { top = 0, atEnd = true, row, offset } = scrolls.get(node.dataset.scroll) ?? {};
+    const { top = 0, left = 0, atEnd = true, row, offset } = scrolls.get(node.dataset.scroll) ?? {};
     node.scrollTop = atEnd && node.dataset.followEnd != null ? node.scrollHeight : top;
+    node.scrollLeft = left;
     const anchor = row && all("[data-row]", node).find((it) => it.dataset.row === row);
     if (anchor) node.scrollTop += offsetIn(node, anchor) - offset;
   }
