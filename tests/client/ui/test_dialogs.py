@@ -55,6 +55,19 @@ def test_a_merge_is_redone_after_going_back_and_then_has_nothing_to_do(ws, page)
     expect(dialog.locator("button.primary")).to_be_disabled()
 
 
+def test_a_preview_starts_again_if_its_pages_would_show_different_states(ws, page):
+    edit(ws, {f"file{number:02}": f"{number}\n" for number in range(30)})
+    dialog = press(page, "ws/timeline", "u")
+    dialog.get_by_role("button", name="Next").click()
+    expect(dialog.locator(".change")).to_have_count(5)
+    dialog.get_by_role("button", name="Previous").click()
+    expect(dialog.locator(".change")).to_have_count(25)
+    ws.write("other", "1")
+    dialog.get_by_role("button", name="Next").click()
+    expect(dialog).to_contain_text("the preview starts again")
+    expect(dialog.locator(".change")).to_have_count(25)
+
+
 def test_undoing_a_call_that_changed_nothing_is_nothing_to_do(ws, page):
     ws.end_call(ws.begin_call("Bash", "ls"))
     dialog = press(page, "ws/timeline?call=1", "u")

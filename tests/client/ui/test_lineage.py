@@ -58,7 +58,7 @@ def test_six_forks_leave_room_for_the_paths_at_1280_px(ws, page):
         fork.write("src/components/Checkout.tsx", "1\n")
     page.set_viewport_size({"width": 1280, "height": 720})
     show(page, "ws/forks")
-    assert page.locator(".forks td .path").evaluate("path => path.getClientRects().length") == 1
+    assert page.locator(".forks td .path").bounding_box()["height"] < 24, "the path takes more than one line"
     assert page.locator(".card").evaluate("card => card.scrollWidth <= card.clientWidth")
 
 
