@@ -59,15 +59,19 @@ def other_input(call: avfs.Call) -> object:
 
 def summary(call: avfs.Call) -> str:
     """Sum a call up in one line: its command, or else the first values of its input."""
-    values = call.input.values() if isinstance(call.input, dict) else [call.input]
-    return brief(_command_line(call) or " ".join(_words(value) for value in islice(values, 5) if value is not None))
+    parts = call.input.items() if isinstance(call.input, dict) else [("", call.input)]
+    words = (_words(name, value) for name, value in islice(parts, 5) if value is not None)
+    return brief(_command_line(call) or " ".join(words))
 
 
 def brief(text: str) -> str:
     return escaped(" ".join(text[: 2 * _BRIEF].split())[:_BRIEF])
 
 
-def _words(value: object) -> str:
+def _words(name: str, value: object) -> str:
+    """Put a value into the words that the daemon's search finds. A number or a boolean says little without its name."""
+    if isinstance(value, int | float):
+        return f"{name} {json.dumps(value)}"
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
         value = " ".join(value)
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_BRIEF]

@@ -68,6 +68,8 @@ class CommitTitles:
     def _title(self, commit: avfs.Commit) -> str:
         if commit.cause in ("before-call", "cut", "edits") and not (commit.call or commit.tool):
             return "Outside edit"
+        if commit.cause == "undo":
+            return re.sub("^Call [0-9]+: undo", "Undo", self.message(commit))
         return self.message(commit) or commit.cause
 
     def _restored(self, digits: str) -> str:

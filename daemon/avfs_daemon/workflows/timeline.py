@@ -112,11 +112,13 @@ def _as_words(text: str) -> str:
 
 
 def _values(text: str) -> str:
-    """Join the values of an input, with the words of any list among them."""
+    """Join the values of an input, with the words of any list among them, and each number or boolean after its name."""
     words = []
     try:
         value = msgspec.json.decode(text or "null")
-        for part in value.values() if isinstance(value, dict) else [value]:
+        for name, part in value.items() if isinstance(value, dict) else [("", value)]:
+            if isinstance(part, int | float):
+                words.append(name)
             for word in part if isinstance(part, list) else [part]:
                 if word is not None:
                     words.append(word if isinstance(word, str) else json.dumps(word, ensure_ascii=False))

@@ -219,3 +219,12 @@ def test_colour_codes_are_shown_as_colours(ws, page):
     pieces = page.locator(".output pre, .output pre span")
     colours = pieces.evaluate_all("all => all.map(it => getComputedStyle(it).color)")
     assert len(set(colours)) == 4
+
+
+def test_an_undo_is_listed_and_found_by_what_it_took_back(ws, page):
+    edit(ws, {"a": "1\n"})
+    ws.undo()
+    show(page, "ws/timeline?q=undo+call+1")
+    expect(page.locator(".call code")).to_have_text(["call 1"])
+    show(page, "ws/history")
+    expect(page.locator(".history .title").first).to_have_text("Undo call 1 (Edit)")

@@ -82,7 +82,8 @@ function restoreScrolls() {
   for (const row of all("[data-reveal]")) {
     const list = row.closest("[data-scroll]");
     const offset = offsetIn(list, row);
-    if (offset + row.offsetHeight <= 0 || offset >= list.clientHeight) list.scrollTop += offset - list.clientHeight / 3;
+    const middle = offset + row.offsetHeight / 2;
+    if (middle < 0 || middle > list.clientHeight) list.scrollTop += offset - list.clientHeight / 3;
   }
 }
 
