@@ -14,7 +14,7 @@ from pathlib import Path
 AIO = Path(__file__).resolve().parent.parent / "client/avfs/aio"
 
 _HEADING = "    # Written by scripts/generate_twins.py. A method that is defined above gets no line here.\n"
-_CONVERTERS = {"Workspace": "wrapped", "list[Workspace]": "_all_wrapped"}
+_CONVERTERS = {"Workspace": "wrapped", "list[Workspace]": "all_wrapped"}
 
 
 def regenerated(path: Path) -> str:

@@ -12,6 +12,10 @@ from avfs._api.bisect import BisectStep as BisectStep
 from avfs._api.blame import BlameLine as BlameLine
 from avfs._api.branches import AppliedBranch as AppliedBranch
 from avfs._api.branches import GitCommit as GitCommit
+from avfs._api.buckets import BucketCheckReport as BucketCheckReport
+from avfs._api.buckets import BucketGcReport as BucketGcReport
+from avfs._api.buckets import BucketProblem as BucketProblem
+from avfs._api.buckets import RemoteWorkspace as RemoteWorkspace
 from avfs._api.calls import Call as Call
 from avfs._api.calls import CallStatus as CallStatus
 from avfs._api.calls import OpenCall as OpenCall

@@ -73,5 +73,10 @@ def duration(what: str, length: float | timedelta) -> Duration:
     return Duration(seconds=int(seconds), nanos=int(seconds % 1 * 10**9))
 
 
+def duration_or_zero(what: str, length: float | timedelta | None) -> Duration | None:
+    """Convert a time that may be 0, or be left out."""
+    return None if length is None else duration(what, length) if length else Duration()
+
+
 def moment(stamp: Timestamp) -> datetime:
     return stamp.ToDatetime(UTC)

@@ -46,6 +46,7 @@ class Reason(StrEnum):
     DAEMON_TOO_OLD = auto()
     WORKER_TOO_OLD = auto()
     MISSING_EXTRA = auto()
+    NOT_PUSHED = auto()
 
 
 class Error(Exception):

@@ -22,6 +22,7 @@ from avfs_daemon.lifecycle.create_and_delete import Lifecycle
 from avfs_daemon.remotes.auto_push import AutomaticPushes
 from avfs_daemon.remotes.context import RemoteContext
 from avfs_daemon.remotes.lazy_fetch import LazyFetch
+from avfs_daemon.remotes.leases import Leases
 from avfs_daemon.secrets import vault
 from avfs_daemon.system.running_output import RunningOutput
 from avfs_daemon.workers.supervisor import Supervisor
@@ -59,9 +60,10 @@ class Core:
         self.lifecycle = Lifecycle(self.reader, self.supervisor, home)
         self.stale_calls = StaleCallsJob(self.db, self.supervisor, home)
         self.edit_snapshots = EditSnapshotsJob(self.db, self.supervisor)
-        self.remotes = RemoteContext(self.reader, self.supervisor, self.lifecycle)
+        self.remotes = RemoteContext(self.reader, self.supervisor, self.lifecycle, self.config)
         self.lazy_fetch = LazyFetch(self.remotes)
         self.pushes = AutomaticPushes(self.remotes)
+        self.leases = Leases(self.remotes, self.lazy_fetch, self.pushes.watch)
 
     def start(self) -> None:
         """Take over the mounts and the work that an earlier daemon left, and start the jobs."""
@@ -73,7 +75,9 @@ class Core:
         self.supervisor.resume(self.workspaces())
         UpgradeStoreJob(self.db, self.supervisor).start()
         self.stale_calls.start()
+        self.remotes.remove_scratch()
         self.pushes.start()
+        self.leases.start()
         for workspace in self.workspaces():
             self.edit_snapshots.watch(workspace)
         compact.remove_scratch(self.db.path)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from avfs import _wire
+from avfs._api import push
 from avfs._api.daemon import DaemonMethods
 from avfs._progress import OnProgress, Progress
 from avfs._transport import daemon_start
@@ -66,6 +67,8 @@ class PruneReport:
     events: int
     freed: int
     over_budget: int
+    remotes: tuple[str, ...] = ()
+    """The URLs of the remotes that it has reached."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +94,8 @@ class PurgeReport:
     """How many prompts quoted the file."""
     forgotten: tuple[str, ...] = ()
     """The deleted workspaces that are forks or held it, and can no longer be brought back."""
+    remotes: tuple[str, ...] = ()
+    """The URLs of the remotes that it has reached."""
 
 
 class SpaceMethods(DaemonMethods):
@@ -123,11 +128,15 @@ class SpaceMethods(DaemonMethods):
         history_limit: int | None = None,
         events_older_than: float | timedelta | None = None,
         keep_events: int | None = None,
+        remote: bool = False,
         dry_run: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
     ) -> PruneReport:
-        """Drops the files of old unnamed commits, and old file events. With no limit, the config's policy applies."""
+        """Drops the files of old unnamed commits, and old file events. With no limit, the config's policy applies.
+
+        With `remote`, the remotes of the workspaces that this host owns give up all that is pruned here.
+        """
         if 0 in (keep, budget, history_limit, keep_events):
             raise InvalidArgument("a limit of 0 is not possible", "the least is 1")
         request = pb.PruneRequest(
@@ -138,12 +147,16 @@ class SpaceMethods(DaemonMethods):
             history_limit=_wire.count("a history limit", history_limit or 0),
             events_older_than=None if events_older_than is None else _wire.duration("an age", events_older_than),
             keep_events=_wire.count("keep_events", keep_events or 0),
+            remote=remote,
             dry_run=dry_run,
             guard=_wire.guard(request_id, if_head),
         )
         parts = [pb.PruneResponse(), *self._connection.stream("Space/Prune", request, pb.PruneResponse)]
         commits = tuple(commit for part in parts for commit in part.commits)
-        return PruneReport(commits, parts[-1].events, parts[-1].freed, parts[-1].over_budget)
+        last = parts[-1]
+        if remote and len(parts) > 1 and not last.remotes:
+            raise push.too_old("prune a remote")
+        return PruneReport(commits, last.events, last.freed, last.over_budget, tuple(last.remotes))
 
     def purge(
         self,
@@ -151,15 +164,20 @@ class SpaceMethods(DaemonMethods):
         path: _wire.PathLike,
         *,
         force: bool = False,
+        remote: bool = False,
         dry_run: bool = False,
         request_id: str | None = None,
         if_head: str | None = None,
     ) -> PurgeReport:
-        """Takes a path's contents out of a workspace, its forks, their history and their calls, for good."""
+        """Takes a path's contents out of a workspace, its forks, their history and their calls, for good.
+
+        With `remote`, also out of their remotes, and out of the forks that other hosts have pushed there.
+        """
         request = pb.PurgeRequest(
             workspace=_workspace_filter(workspace),
             path=os.fsencode(path),
             force=force,
+            remote=remote,
             dry_run=dry_run,
             guard=_wire.guard(request_id, if_head),
         )
@@ -172,8 +190,16 @@ class SpaceMethods(DaemonMethods):
             for one in part.holders
         )
         last = parts[-1]
+        if remote and len(parts) > 1 and not last.remotes:
+            raise push.too_old("purge a remote")
         return PurgeReport(
-            last.versions, last.calls, tuple(last.workspaces), holders, last.turns, tuple(last.forgotten)
+            last.versions,
+            last.calls,
+            tuple(last.workspaces),
+            holders,
+            last.turns,
+            tuple(last.forgotten),
+            tuple(last.remotes),
         )
 
     def backup(self, file: _wire.PathLike, *, progress: OnProgress | None = None) -> int:

@@ -7,7 +7,7 @@ from avfs import _doctor
 from avfs._api.client import Client as Blocking
 from avfs._asyncio_twins import converting_twin, iterating_twin, on_thread, twin
 from avfs._transport.connection import Connection
-from avfs.aio._workspace import wrapped
+from avfs.aio._workspace import all_wrapped, wrapped
 
 
 class Client:
@@ -31,17 +31,23 @@ class Client:
     adopt = converting_twin(Blocking.adopt, wrapped)
     backup = twin(Blocking.backup)
     check = twin(Blocking.check)
+    check_bucket = twin(Blocking.check_bucket)
     close = twin(Blocking.close)
     create = converting_twin(Blocking.create, wrapped)
     create_token = twin(Blocking.create_token)
     delete = twin(Blocking.delete)
+    delete_from_bucket = twin(Blocking.delete_from_bucket)
     delete_secret = twin(Blocking.delete_secret)
     events = twin(Blocking.events)
     follow_events = iterating_twin(Blocking.follow_events)
+    fork_remote = converting_twin(Blocking.fork_remote, wrapped)
+    fork_remote_many = converting_twin(Blocking.fork_remote_many, all_wrapped)
     gc = twin(Blocking.gc)
+    gc_bucket = twin(Blocking.gc_bucket)
     iter_events = iterating_twin(Blocking.iter_events)
     launch = twin(Blocking.launch)
     list = twin(Blocking.list)
+    list_bucket = twin(Blocking.list_bucket)
     list_deleted = twin(Blocking.list_deleted)
     prune = twin(Blocking.prune)
     pull = converting_twin(Blocking.pull, wrapped)

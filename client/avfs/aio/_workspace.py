@@ -14,7 +14,7 @@ def wrapped(workspace: Blocking) -> "Workspace":
     return Workspace(workspace)
 
 
-def _all_wrapped(workspaces: list[Blocking]) -> "list[Workspace]":
+def all_wrapped(workspaces: list[Blocking]) -> "list[Workspace]":
     return [Workspace(workspace) for workspace in workspaces]
 
 
@@ -78,7 +78,7 @@ class Workspace:
     follow_timeline = iterating_twin(Blocking.follow_timeline)
     forget_remote = twin(Blocking.forget_remote)
     fork = converting_twin(Blocking.fork, wrapped)
-    fork_many = converting_twin(Blocking.fork_many, _all_wrapped)
+    fork_many = converting_twin(Blocking.fork_many, all_wrapped)
     forward_port = entering_twin(Blocking.forward_port)
     get_call = twin(Blocking.get_call)
     get_turn = twin(Blocking.get_turn)
@@ -96,6 +96,7 @@ class Workspace:
     log = twin(Blocking.log)
     ls = twin(Blocking.ls)
     merge = twin(Blocking.merge)
+    merge_remote = twin(Blocking.merge_remote)
     mkdir = twin(Blocking.mkdir)
     mount = twin(Blocking.mount)
     mv = twin(Blocking.mv)

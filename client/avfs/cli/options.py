@@ -21,6 +21,10 @@ def duration(word: str) -> float:
     return seconds
 
 
+def duration_or_zero(word: str) -> float:
+    return 0 if seconds_in(word) == 0 else duration(word)
+
+
 def size(word: str) -> int:
     if not (amount := bytes_in(word)):
         raise ArgumentTypeError(f"'{word}' is not a size such as 500M or 2G")

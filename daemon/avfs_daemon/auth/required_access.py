@@ -8,6 +8,7 @@
     @rule(admin=True, owner="url")                 only the owner may set this field: a host path, a user or a URL
     @rule(narrows=True)                            any token; the method leaves out what the caller may not see
     @rule(reads="workspace", narrows=True)         the same, with a field that may be empty to mean "all"
+    @rule(writes="workspace", commits=True)        the answer waits for the push, in a workspace that is set to `sync`
     @rule(writes="workspace", runs=True)           also needs `run.remote`, and a token that was made with `run`
 
 A method that narrows asks `caller.may_read(workspace)` or `caller.may_write(workspace)`, with a workspace or its id,
@@ -24,6 +25,9 @@ from google.protobuf.message import Message
 F = TypeVar("F", bound=Callable[..., Any])
 Fields = str | tuple[str, ...]
 
+REMOTE_FIELDS = ("remote.url", "remote.name", "remote.key")
+"""The owner's fields of a request with a `RemoteAccess`. An admin token may set them for a named remote."""
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -35,6 +39,7 @@ class Rule:
     admin: bool = False
     narrows: bool = False
     runs: bool = False
+    commits: bool = False
 
 
 def rule(
@@ -45,9 +50,10 @@ def rule(
     admin: bool = False,
     narrows: bool = False,
     runs: bool = False,
+    commits: bool = False,
 ) -> Callable[[F], F]:
     def declare(method: F) -> F:
-        vars(method)["rule"] = Rule(_several(reads), _several(writes), _several(owner), admin, narrows, runs)
+        vars(method)["rule"] = Rule(_several(reads), _several(writes), _several(owner), admin, narrows, runs, commits)
         return method
 
     return declare

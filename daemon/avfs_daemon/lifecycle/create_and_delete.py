@@ -33,6 +33,7 @@ from avfs_store.records.events import Event
 from avfs_store.records.receipts import Conditions
 
 _LOW_SPACE_BYTES = 64 << 20
+_MAX_FORKS = 1000
 
 
 class Removed(NamedTuple):
@@ -106,10 +107,7 @@ class Lifecycle:
         request: Conditions,
     ) -> list[Workspace]:
         """Add forks of a commit, or of the live state if there is none. Make each of `forks` with `new_fork`."""
-        if not forks or len({fork.name for fork in forks}) < len(forks):
-            raise InvalidArgument("a fork needs one or more names, each of them once")
-        if placement.at and len(forks) > 1:
-            raise InvalidArgument("one mount point cannot serve several forks", "leave out --at")
+        check_fork_names([fork.name for fork in forks], placement)
         for fork in forks:
             self.check_new(fork.name, placement)
         with self._supervisor.holding(parent):
@@ -128,7 +126,8 @@ class Lifecycle:
                 workspaces.record_fork(txn, fork.id, parent.id)
 
         with Writer(self._reader, gc_roots.DAEMON) as writer:
-            start = Pointer(commit_id, commits.state_of(writer, commit_id), _names_at(writer, pointer, commit_id))
+            state = commits.state_of(writer, commit_id)
+            start = Pointer(commit_id, state, names_at(writer, writer, pointer.head, pointer.names, commit_id))
             return self.add(forks, writer, start, placement, request, record_lineage)
 
     def add(
@@ -288,17 +287,26 @@ class Lifecycle:
             )
 
 
-def _names_at(writer: Writer, pointer: Pointer, commit_id: ObjectId) -> ObjectId:
+def check_fork_names(given: Sequence[str], placement: Placement) -> None:
+    if not given or len(set(given)) < len(given):
+        raise InvalidArgument("a fork needs one or more names, each of them once")
+    if len(given) > _MAX_FORKS:
+        raise InvalidArgument(f"one request can make up to {_MAX_FORKS} forks")
+    if placement.at and len(given) > 1:
+        raise InvalidArgument("one mount point cannot serve several forks", "leave out --at")
+
+
+def names_at(writer: Writer, reader: Reader, head: ObjectId, root: ObjectId, commit_id: ObjectId) -> ObjectId:
     """Return the parent's snapshot names for a fork, without those of commits that came after the fork's."""
-    if commit_id == pointer.head:
-        return pointer.names
-    generation = commits.load(writer, commit_id).generation
+    if commit_id == head:
+        return root
+    generation = commits.load(reader, commit_id).generation
     later = {
         item.name: None
-        for item in names.NAMES.items(writer, pointer.names)
-        if item.commit != commit_id and commits.load(writer, item.commit).generation >= generation
+        for item in names.NAMES.items(reader, root)
+        if item.commit != commit_id and commits.load(reader, item.commit).generation >= generation
     }
-    return names.NAMES.update(writer, pointer.names, later)[0]
+    return names.NAMES.update(writer, root, later)[0]
 
 
 def _log(txn: Txn, workspace: Workspace, kind: str, commit: ObjectId = NOTHING, detail: str = "") -> None:

@@ -5,16 +5,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from avfs_common.errors import Error
-from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
-from avfs_daemon.remotes.push import Push, PushOptions
+from avfs_common.errors import Error, FailedPrecondition, Reason
+from avfs_daemon.remotes.context import RemoteContext
+from avfs_daemon.remotes.push import Push
 from avfs_daemon.remotes.storage import Meter
 from avfs_store.db.ids import WorkspaceId
+from avfs_store.db.tables import Table
 from avfs_store.history import workspaces
 from avfs_store.history.workspaces import Workspace
 from avfs_store.packs import remote_links, replicated_tables
 from avfs_store.packs.remote_links import LINKS
-from avfs_store.records.receipts import Conditions
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,23 @@ class AutomaticPushes:
     def watch(self) -> None:
         """Resume polling, which stops while no workspace pushes automatically. Call after changing a link."""
         self._watching.set()
+
+    def wait_for(self, name: str) -> None:
+        """Return once the remote has all of a workspace's commits and calls, if the workspace is set to wait."""
+        context = self._context
+        with context.db.read() as txn:
+            workspace_id = txn.get(Table.WORKSPACE_NAMES, name.encode())
+            if not (workspace_id and (link := LINKS.get(txn, workspace_id)) and link.sync):
+                return
+            workspace = workspaces.by_id(txn, WorkspaceId(workspace_id))
+        try:
+            Push(context, workspace, Meter(), lambda: None).catch_up()
+        except Error as error:
+            raise FailedPrecondition(
+                f"the change is stored on this host, but has not been pushed: {error.message}",
+                f"do not repeat it; 'avfs push {workspace.name}' tries again, and with --no-sync stops the waiting",
+                Reason.NOT_PUSHED,
+            ) from None
 
     def _run(self) -> None:
         while True:
@@ -71,9 +88,7 @@ class AutomaticPushes:
     def _push(self, workspace: Workspace) -> None:
         pause = 2 * self._pauses.pop(workspace.id, _POLL_SECONDS)
         try:
-            Push(self._context, workspace, Meter(), lambda: None).run(
-                RemoteSpec(), PushOptions(), Conditions(), snapshot=False
-            )
+            Push(self._context, workspace, Meter(), lambda: None).catch_up()
         except Exception as error:
             reason, unexpected = (error.message, None) if isinstance(error, Error) else (repr(error), error)
             log.error("cannot push %s: %s", workspace.name, reason, exc_info=unexpected)

@@ -1,21 +1,29 @@
 """What pushes, pulls and lazy reads share: this host's identity, its credentials, its catalogs and its locks."""
 
+import shutil
 import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from blake3 import blake3
+from msgspec.structs import replace
 
 from avfs_common.errors import FailedPrecondition, InvalidArgument
+from avfs_common.remote_settings import normal_url
+from avfs_daemon.config import Config
 from avfs_daemon.lifecycle.create_and_delete import Lifecycle
+from avfs_daemon.remotes import inventory, named_remotes
 from avfs_daemon.remotes.bucket import Bucket
 from avfs_daemon.remotes.catalog import Catalog
 from avfs_daemon.remotes.credentials import Access, Keyring
-from avfs_daemon.remotes.storage import Meter, normal_url
+from avfs_daemon.remotes.finder import Finder
+from avfs_daemon.remotes.pins import Pins
+from avfs_daemon.remotes.storage import Meter, Storage
 from avfs_daemon.workers.supervisor import Supervisor
 from avfs_store.db.objects import Reader
 from avfs_store.history import names
 from avfs_store.history.workspaces import Workspace
+from avfs_store.packs.encryption import Key
 from avfs_store.packs.remote_links import LINKS, Link
 
 
@@ -29,15 +37,23 @@ class RemoteSpec(NamedTuple):
 
 
 class RemoteContext:
-    def __init__(self, reader: Reader, supervisor: Supervisor, lifecycle: Lifecycle) -> None:
+    def __init__(self, reader: Reader, supervisor: Supervisor, lifecycle: Lifecycle, config: Config) -> None:
         self.reader = reader
         self.db = reader.db
         self.supervisor = supervisor
         self.lifecycle = lifecycle
+        self.config = config
         self.keyring = Keyring(reader.db.path)
+        self.pins = Pins(self.keyring.folder / "pins", self.holder_id, self._leased)
         self._catalogs: dict[bytes, Catalog] = {}
+        self._keys: dict[tuple[str, bytes], Key | None] = {}  # of named remotes, since deriving one takes 0.1 s
         self._loading = threading.Lock()
         self._locks: dict[str, threading.Lock] = {}
+
+    def remove_scratch(self) -> None:
+        """Remove what a killed collection or check has left."""
+        for folder in self.keyring.folder.glob(f"{inventory.SCRATCH}*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def lock_for(self, name: str) -> threading.Lock:
         """Return a workspace's lock for a push, a pull or a change to its link. It blocks no other request."""
@@ -49,39 +65,64 @@ class RemoteContext:
 
     def owner_id(self, workspace: Workspace) -> bytes:
         """Return the id under which this host's copy of a workspace owns remote pointers."""
-        return blake3(self.keyring.host_id() + workspace.id).digest(16)
+        return _derived(self.keyring.host_id(), workspace.id)
 
-    def catalog(self, bucket: Bucket) -> Catalog:
+    def holder_id(self) -> bytes:
+        """Return the id under which this host renews its leases."""
+        return _derived(self.keyring.host_id(), b"holder")
+
+    def finder(self, bucket: Bucket) -> Finder:
         # The URL counts too: a copy of a remote has its id, and then goes its own way.
-        key = blake3(bucket.id + bucket.url.encode()).digest(16)
+        key = _derived(bucket.id, bucket.url.encode())
         with self._loading:
             if key not in self._catalogs:
-                self._catalogs[key] = Catalog(self.keyring.folder / key.hex())
-            return self._catalogs[key]
+                folder = self.keyring.folder / key.hex()
+                for index in folder.glob("*-*-*"):  # as the first release kept them
+                    index.unlink()
+                self._catalogs[key] = Catalog(folder / "catalog")
+            return Finder(bucket, self._catalogs[key])
+
+    def storage(self, access: Access, meter: Meter, *, create: bool) -> Storage:
+        return Storage(access.url, access.options, meter, create=create)
 
     def open(self, url: str, meter: Meter) -> Bucket:
-        """Open a remote with the credentials that this host has saved."""
+        """Open a remote with the credentials that this host has saved, or that its config has."""
         access = self.keyring.recall(url)
         if access is None:
             raise FailedPrecondition(f"this host has no record of how to reach {url}", "give the URL again")
-        return Bucket(access, meter)
+        if not access.name:
+            return Bucket(access, self.storage(access, meter, create=False))
+        named = self.config.remotes.get(access.name)
+        name = access.name if named and normal_url(named.url) == url else named_remotes.name_of(self.config, url)
+        if name is None:
+            raise FailedPrecondition(f"the daemon's config no longer names {url}", "name it again, or give the URL")
+        return self.reach(RemoteSpec(name), meter)
 
     def reach(self, given: RemoteSpec, meter: Meter, *, create: bool = False) -> Bucket:
-        """Open the remote at a request's URL, with the request's options and key over those that are saved."""
-        url = normal_url(given.url)
-        known = self.keyring.recall(url) or Access(url)
-        options = {key: value for key, value in {**known.options, **given.options}.items() if value}
-        return Bucket(Access(url, options, known.key), meter, secret=given.secret, create=create)
+        """Open the remote that a request names. With a URL, its options and key go over those that are saved."""
+        found = named_remotes.resolve(self.config, given.url)
+        if not found.name:
+            known = self.keyring.recall(found.url) or Access(found.url)
+            options = {key: value for key, value in {**known.options, **given.options}.items() if value}
+            access = Access(found.url, options, known.key)
+            return Bucket(access, self.storage(access, meter, create=create), secret=given.secret, create=create)
+        if given.options or given.secret:
+            raise InvalidArgument(f"the remote {found.name} has its options and key from the config", "leave them out")
+        access = Access(found.url, found.options, self._keys.get((found.url, found.secret)), found.name)
+        secret = b"" if access.key else found.secret
+        bucket = Bucket(access, self.storage(access, meter, create=create), secret=secret, create=create)
+        self._keys[found.url, found.secret] = bucket.key
+        return bucket
 
     def connect(
         self, name: str, link: Link | None, given: RemoteSpec, meter: Meter, *, create: bool = False
-    ) -> tuple[Bucket, Link]:
+    ) -> tuple[Finder, Link]:
         """Open the remote that a request means, and return it with the workspace's link, blank for a new remote."""
         if given.name:
             names.check_workspace_name(given.name)
         if given.url:
             bucket = self.reach(given, meter, create=create)
-            self.keyring.remember(bucket.access)
+            self.keyring.remember(replace(bucket.access, options={}) if bucket.access.name else bucket.access)
         elif given != RemoteSpec():
             raise InvalidArgument("options, a key or a name need the remote's URL beside them")
         elif link is None:
@@ -93,5 +134,17 @@ class RemoteContext:
         same_url = link is not None and link.url == bucket.url
         remote_name = given.name or (link.name if link and same_url else name)
         if link and same_url and (link.bucket, link.name) == (bucket.id, remote_name):
-            return bucket, link
-        return bucket, Link(bucket.url, remote_name, bucket.id, auto=bool(link and link.auto))
+            return self.finder(bucket), link
+        blank = Link(bucket.url, remote_name, bucket.id)
+        kept = {field: getattr(link, field) for field in ("auto", "sync", "lease", "identity")} if link else {}
+        return self.finder(bucket), replace(blank, **kept)
+
+    def _leased(self, url: str) -> frozenset[bytes]:
+        host = self.keyring.host_id()
+        with self.db.read() as txn:
+            held = [key for key, link in LINKS.scan(txn) if link.url == url and link.owned and link.lease]
+        return frozenset(_derived(host, key) for key in held)
+
+
+def _derived(first: bytes, second: bytes) -> bytes:
+    return blake3(first + second).digest(16)

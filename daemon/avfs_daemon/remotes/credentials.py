@@ -18,6 +18,7 @@ class Access(msgspec.Struct, frozen=True):
     url: str
     options: dict[str, str] = {}
     key: Key | None = None
+    name: str = ""  # in the config, if that has the options
 
 
 class Keyring:

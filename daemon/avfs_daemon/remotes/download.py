@@ -1,10 +1,10 @@
 """Downloading a remote's objects into the store. They are read from the head down, and stored children first."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from avfs_common.errors import Damaged
-from avfs_daemon.remotes.bucket import Bucket
-from avfs_daemon.remotes.catalog import Catalog
+from avfs_daemon.remotes.finder import Finder
+from avfs_daemon.remotes.past import History
 from avfs_store.db.ids import Kind, ObjectId, Reference, short
 from avfs_store.db.objects import Marker
 from avfs_store.history import commits
@@ -12,49 +12,68 @@ from avfs_store.history.commits import Commit
 from avfs_store.history.names import NAMES
 from avfs_store.packs import incoming
 from avfs_store.packs.incoming import Receiver, VerifiedObject
-from avfs_store.packs.manifest import Manifest
 
 
 class Download:
-    def __init__(
-        self, receiver: Receiver, bucket: Bucket, catalog: Catalog, check_cancelled: Callable[[], None]
-    ) -> None:
+    def __init__(self, receiver: Receiver, finder: Finder, check_cancelled: Callable[[], None]) -> None:
         self._receiver = receiver
-        self._bucket = bucket
-        self._catalog = catalog
+        self._finder = finder
+        self._bucket = finder.bucket
         self._check_cancelled = check_cancelled
         self._spare: dict[ObjectId, bytes] = {}  # what came in one frame with something else
         self._waiting: dict[ObjectId, VerifiedObject] = {}
         self._chunks: dict[Reference, None] = {}
 
-    def run(self, manifests: list[Manifest], *, lazy: bool) -> None:
-        """Put every object that the last manifest needs. With `lazy`, markers stand for the states of its commits."""
-        receiver, catalog, wanted = self._receiver, self._catalog, manifests[-1]
-        # Each push put its commits into a pack of its own. Following parents would fetch those one at a time.
-        self._fetch(manifest.head for manifest in manifests if manifest.head in catalog.locations)
-        roots = [(Kind.COMMIT, wanted.head), *([(Kind.NAMES, wanted.names)] if wanted.names else [])]
+    def run(self, heads: list[ObjectId], names: ObjectId, history: History, *, lazy: bool) -> None:
+        """Put every object that some heads and snapshot names need. With `lazy`, markers stand for the commits' states.
+
+        The heads and the named commits come with their files, whatever `history` lists as pruned.
+        """
+        self._spare |= history.commits
+        roots = [*self._ancestry(heads, history), *([(Kind.NAMES, names)] if names else [])]
         self._descend(roots)
-        kept = {wanted.head, *self._named(wanted.names)}
+        kept = {*heads, *self._named(names)}
         # This store may have the commit without its files.
-        self._read([(Kind.COMMIT, key) for key in kept - self._waiting.keys() if commits.is_pruned(receiver, key)])
-        pruned = {commit_id for manifest in manifests for commit_id in manifest.pruned} - kept
+        self._read(
+            [(Kind.COMMIT, key) for key in kept - self._waiting.keys() if commits.is_pruned(self._receiver, key)]
+        )
+        self._put([*roots, *((Kind.COMMIT, commit_id) for commit_id in kept)], history.pruned - kept, lazy=lazy)
+
+    def fill_history(self, wanted: list[ObjectId], history: History) -> None:
+        """Put the commits that some markers stand for, with their ancestors, and markers for their states."""
+        self._spare |= history.commits
+        roots = self._ancestry(wanted, history)
+        self._descend(roots)
+        self._put(roots, history.pruned, lazy=True)
+
+    def _ancestry(self, heads: list[ObjectId], history: History) -> list[Reference]:
+        """List the heads, and their ancestors as far as `history` has them.
+
+        A commit that is here does not end the search, since a lazy fork may have only a marker for its parent.
+        """
+        found = dict.fromkeys(heads)
+        for commit_id in (waiting := list(found)):
+            if value := history.commits.get(commit_id):
+                parents = incoming.verified(Kind.COMMIT, commit_id, value).references()
+                waiting += [parent for _, parent in parents if parent not in found]
+                found.update((parent, None) for _, parent in parents)
+        return [(Kind.COMMIT, commit_id) for commit_id in found]
+
+    def _put(self, roots: list[Reference], pruned: set[ObjectId], *, lazy: bool) -> None:
+        receiver = self._receiver
         states: list[Reference] = []
         for commit_id, received in self._waiting.items():
-            if isinstance(received.record, Commit):
-                state = received.record.state.references()
-                if commit_id in pruned and not all(object_id in catalog.locations for _, object_id in state):
-                    receiver.stateless.add(commit_id)
-                else:
-                    states += state
+            if commit_id in pruned:
+                receiver.stateless.add(commit_id)
+            elif isinstance(received.record, Commit):
+                states += received.record.state.references()
         if lazy:
-            absent = receiver.lacking(states)
-            catalog.require(self._bucket, absent)
-            receiver.mark(absent, Marker.UNFETCHED)
+            receiver.mark(receiver.lacking(states), Marker.UNFETCHED)
         else:
             self._descend(states)
             self._take_chunks()
             self._store(states)
-        self._store([*roots, *((Kind.COMMIT, commit_id) for commit_id in kept)], check_states=not lazy)
+        self._store(roots, check_states=not lazy)
 
     def _named(self, root: ObjectId) -> list[ObjectId]:
         found: list[ObjectId] = []
@@ -67,15 +86,14 @@ class Download:
                 (found if kind == Kind.COMMIT else pages).append(object_id)
         return found
 
-    def _fetch(self, object_ids: Iterable[ObjectId]) -> None:
-        for frame in self._catalog.frames(self._bucket, [key for key in object_ids if key not in self._spare]):
-            self._spare.update(frame)
-            self._check_cancelled()
-
     def _read(self, references: list[Reference]) -> list[VerifiedObject]:
-        self._catalog.require(self._bucket, references)
-        self._fetch(object_id for _, object_id in references if object_id in self._catalog.locations)
-        found = [incoming.verified(kind, key, self._spare.pop(key, b"")) for kind, key in references]
+        for frame in self._finder.frames(key for _, key in references if key not in self._spare):
+            self._spare.update((key, value) for key, value in frame if value)
+            self._check_cancelled()
+        for kind, object_id in references:
+            if object_id not in self._spare:
+                raise self._finder.lack(kind, object_id)
+        found = [incoming.verified(kind, key, self._spare.pop(key)) for kind, key in references]
         self._waiting.update((received.id, received) for received in found)
         return found
 
@@ -91,20 +109,19 @@ class Download:
             level = [reference for received in found for reference in received.references()]
 
     def _take_chunks(self) -> None:
-        receiver, catalog = self._receiver, self._catalog
-        lacking = receiver.lacking(self._chunks)
-        catalog.require(self._bucket, lacking)
-        receiver.mark([reference for reference in lacking if reference[1] not in catalog.locations], Marker.PURGED)
-        wanted = {object_id for _, object_id in lacking if object_id in catalog.locations}
-        for frame in catalog.frames(self._bucket, list(wanted)):
-            taken = [(object_id, value) for object_id, value in frame if value and object_id in wanted]
-            for object_id, value in taken:
+        receiver, finder = self._receiver, self._finder
+        wanted = {object_id for _, object_id in receiver.lacking(self._chunks)}
+        for frame in finder.frames(list(wanted)):
+            taken = {object_id: value for object_id, value in frame if value and object_id in wanted}
+            for object_id, value in taken.items():
                 receiver.take(incoming.verified(Kind.CHUNK, object_id, value))
-                wanted.discard(object_id)
+            wanted.difference_update(taken)
             self._bucket.meter.add(objects=len(taken))
             self._check_cancelled()
-        if wanted:
-            raise Damaged(f"a pack in {self._bucket.url} lacks chunk {short(wanted.pop())}, which its index lists")
+        for object_id in wanted:
+            if not finder.catalog.is_purged(object_id):
+                raise finder.lack(Kind.CHUNK, object_id)
+        receiver.mark([(Kind.CHUNK, object_id) for object_id in wanted], Marker.PURGED)
 
     def _store(self, roots: list[Reference], *, check_states: bool = False) -> None:
         """Put the objects that were read below these roots, children first."""

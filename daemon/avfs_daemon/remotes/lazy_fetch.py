@@ -9,14 +9,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from avfs_common.errors import Damaged, Error
+from avfs_daemon.remotes import past
 from avfs_daemon.remotes.bucket import Bucket
 from avfs_daemon.remotes.context import RemoteContext
 from avfs_daemon.remotes.credentials import write_privately
+from avfs_daemon.remotes.download import Download
+from avfs_daemon.remotes.finder import Finder
+from avfs_daemon.remotes.pointers import Roots
+from avfs_daemon.remotes.remote_reader import RemoteReader
 from avfs_daemon.remotes.storage import Meter
 from avfs_store.db import fetching
 from avfs_store.db.ids import ID_SIZE, Kind, ObjectId, Reference, short
 from avfs_store.db.objects import Marker, marker_in
 from avfs_store.db.tables import Table
+from avfs_store.history.names import NAMES
 from avfs_store.packs import incoming
 from avfs_store.packs.incoming import Receiver, VerifiedObject
 from avfs_store.packs.object_frames import PackedObject
@@ -27,6 +33,7 @@ _HEAD_START_SECONDS = 0.5  # the first reads have the link and the interpreter t
 _HEAD_STARTS = 6  # a reader that never pauses must not hold back the rest
 _RETRY_SECONDS = 5.0
 _FRAMES_AT_ONCE = 16
+_HISTORY = (Kind.COMMIT, Kind.NAMES)
 
 
 class LazyFetch:
@@ -66,8 +73,8 @@ class LazyFetch:
                 self._start()
             yield
 
-    def finish(self, bucket: Bucket, check_cancelled: Callable[[], None], *, search: bool) -> None:
-        """Fetch every unfetched object that a remote has, before a full pull.
+    def finish(self, finder: Finder, roots: Roots, check_cancelled: Callable[[], None], *, search: bool) -> None:
+        """Fetch every unfetched object that a remote has, before a full pull of `roots`.
 
         A full pull stops at any folder that the store has, even if a lazy pull brought only the folder. With `search`,
         markers are looked for although no lazy pull is known of, as in a restored backup.
@@ -75,15 +82,20 @@ class LazyFetch:
         if not (search or self._sources):
             return
         with self._marking():
-            awaited, catalog = self._all_unfetched(), self._context.catalog(bucket)
-            if awaited:
-                catalog.refresh(bucket)
-            while wanted := [reference for reference in awaited if catalog.knows(reference[1])]:
+            elsewhere: set[Reference] = set()
+            while wanted := [reference for reference in self._all_unfetched() if reference not in elsewhere]:
                 wanted = _folders(wanted) or wanted
-                self._fetch_from(bucket, wanted, check_cancelled=check_cancelled)
-                if left := self._unfetched([object_id for _, object_id in wanted]):
-                    raise Damaged(f"a pack in {bucket.url} lacks {short(left[0][1])}, which its index lists")
-                awaited = self._all_unfetched()
+                self._fetch_from(finder, wanted, roots, check_cancelled)
+                left = self._unfetched([object_id for _, object_id in wanted])
+                if left and set(self._sources) <= {finder.bucket.url} and finder.damage:
+                    raise finder.lack(*left[0])
+                elsewhere.update(left)
+
+    def finish_history(self) -> None:
+        """Fetch the commits that forks of a remote have left for later, for work that cannot wait for one."""
+        with self._marking():
+            while self._sources and (wanted := [each for each in self._all_unfetched() if each[0] in _HISTORY]):
+                self._fetch(wanted)
 
     @contextmanager
     def _marking(self) -> Iterator[None]:
@@ -168,6 +180,7 @@ class LazyFetch:
                 self._sources.clear()
                 self.errors.clear()
                 self._list.unlink(missing_ok=True)
+                self._context.pins.release_all()
         return False
 
     def _all_unfetched(self) -> list[Reference]:
@@ -183,13 +196,16 @@ class LazyFetch:
         failure: Error | None = None
         # One that has failed may hang, so it is asked last.
         urls = sorted(self._sources.copy(), key=self.errors.__contains__)
-        for refresh, url in [(refresh, url) for refresh in (False, True) for url in urls]:
-            if not wanted or (refresh and failure):
+        for search, url in [(search, url) for search in (False, True) for url in urls]:
+            if not wanted or (search and failure):
                 break
             try:
-                bucket = self._sources.get(url) or self._context.open(url, Meter())
+                # Opened anew for a search, since it may have been upgraded and collected.
+                bucket = (None if search else self._sources.get(url)) or self._context.open(url, Meter())
                 self._remember(url, bucket)
-                self._fetch_from(bucket, wanted, refresh=refresh)
+                finder = self._context.finder(bucket)
+                known = [each for each in wanted if search or each[0] == Kind.COMMIT or finder.catalog.locate(each[1])]
+                self._fetch_from(finder, known)
                 self.errors.pop(url, None)
             except Error as error:
                 # The next attempt reads its keys again, which may have been renewed.
@@ -209,32 +225,44 @@ class LazyFetch:
 
     def _fetch_from(
         self,
-        bucket: Bucket,
+        finder: Finder,
         wanted: list[Reference],
-        *,
-        refresh: bool = False,
+        roots: Roots | None = None,
         check_cancelled: Callable[[], None] = lambda: None,
     ) -> None:
-        catalog = self._context.catalog(bucket)
-        if refresh:
-            catalog.refresh(bucket)
-        with Receiver(self._context.reader) as receiver:
-            purged = [(kind, key) for kind, key in wanted if key in catalog.purged and key not in catalog.locations]
-            receiver.mark([reference for reference in purged if reference[0] == Kind.CHUNK], Marker.PURGED)
+        for pin in [*self._context.pins.at(finder.bucket.url)[::-1], *([roots] if roots else [])]:
+            if not (left := self._unfetched([key for kind, key in wanted if kind == Kind.COMMIT])):
+                break
+            self._fetch_history(finder, pin, [key for _, key in left], check_cancelled)
         batch: list[PackedObject] = []
-        for count, frame in enumerate(
-            catalog.frames(bucket, [key for _, key in wanted if key in catalog.locations]), 1
-        ):
+        for count, frame in enumerate(finder.frames(key for kind, key in wanted if kind != Kind.COMMIT), 1):
             check_cancelled()
             batch += frame
             if count % _FRAMES_AT_ONCE == 0:
                 self._store(batch)
                 batch = []
         self._store(batch)
+        left = self._unfetched([key for kind, key in wanted if kind == Kind.CHUNK])
+        with Receiver(self._context.reader) as receiver:
+            receiver.mark([each for each in left if finder.catalog.is_purged(each[1])], Marker.PURGED)
+
+    def _fetch_history(
+        self, finder: Finder, pin: Roots, wanted: list[ObjectId], check_cancelled: Callable[[], None]
+    ) -> None:
+        """Fetch commits with all their ancestors, from the log that also says which of them are pruned."""
+        history = past.read_history(finder, pin.history)
+        if history.pruned:
+            named = NAMES.items(RemoteReader(self._context.reader, finder), pin.names)
+            history.pruned -= {pin.head, *(item.commit for item in named)}
+        with Receiver(self._context.reader) as receiver:
+            listed = [commit_id for commit_id in wanted if commit_id in history.commits]
+            Download(receiver, finder, check_cancelled).fill_history(listed, history)
+            with receiver.commit():
+                pass
 
     def _store(self, packed: list[PackedObject]) -> None:
         """Store the objects that markers wait for. What they refer to is stored too if it came, and marked if not."""
-        values = {object_id: value for object_id, value in packed if value and len(object_id) == ID_SIZE}
+        values = {key: value for key, value in packed if value and value[0] != Kind.COMMIT and len(key) == ID_SIZE}
         taken: dict[ObjectId, VerifiedObject] = {}
         ahead = self._unfetched(list(values)) if values else []
         for kind, object_id in ahead:

@@ -7,7 +7,7 @@ import difflib
 from dataclasses import dataclass, field
 
 from avfs_common import remote_settings
-from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound, quoted
+from avfs_common.errors import FailedPrecondition, InvalidArgument, quoted
 from avfs_common.remote_settings import normal_url
 from avfs_daemon.config import Config
 
@@ -34,7 +34,7 @@ def resolve(config: Config, given: str) -> Resolved:
         return Resolved(normal_url(given))
     name = given.strip()
     if name not in config.remotes:
-        raise NotFound(f"the daemon's config names no remote {quoted(name)}", _way_out(config, name))
+        raise InvalidArgument(f"the daemon's config names no remote {quoted(name)}", _way_out(config, name))
     remote = config.remotes[name]
     url = normal_url(remote.url)
     try:

@@ -1,38 +1,39 @@
-"""Pushing a workspace to a remote: packs of chunks, then packs of what refers to them, then the next pointer."""
+"""Pushing a workspace to a remote: deciding whether this host may, and what is to be sent, and recording the result."""
 
 import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from itertools import chain, groupby
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from avfs_common.errors import Conflict, Error, quoted
-from avfs_daemon.remotes.bucket import Bucket, FrameLocation, RemotePointer, in_parallel
-from avfs_daemon.remotes.catalog import Catalog, Index
+from avfs_common.errors import Conflict, Error, InvalidArgument, quoted
+from avfs_daemon.remotes import repair
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
-from avfs_daemon.remotes.secret_check import SecretCheck
+from avfs_daemon.remotes.conversion import converted_views
+from avfs_daemon.remotes.finder import Finder
+from avfs_daemon.remotes.host_records import MAX_LEASE_SECONDS
+from avfs_daemon.remotes.inventory import Overtaken
+from avfs_daemon.remotes.pointers import Published
+from avfs_daemon.remotes.publishing import View
+from avfs_daemon.remotes.sending import Sender, Shipment
 from avfs_daemon.remotes.storage import Meter
 from avfs_daemon.workspace.operations.snapshots import Snapshot
-from avfs_store.db.ids import NOTHING, ObjectId
+from avfs_store.db.ids import ObjectId
 from avfs_store.db.tables import Table, number_key
 from avfs_store.history import commits, workspaces
-from avfs_store.history.workspaces import Workspace
-from avfs_store.packs import manifest, outgoing, remote_links, replicated_tables
-from avfs_store.packs.frames import Frame
-from avfs_store.packs.object_frames import ObjectFrame
-from avfs_store.packs.outgoing import Plan, RemoteContents
+from avfs_store.history.workspaces import Pointer, Workspace
+from avfs_store.packs import families, manifest, remote_links, replicated_tables
 from avfs_store.packs.remote_links import LINKS, Link
+from avfs_store.packs.replicated_tables import Marks
 from avfs_store.records import events, receipts
 from avfs_store.records.events import Event
 from avfs_store.records.receipts import Conditions
 
-_PACK_BYTES = 8 << 20
-_FEW_CHUNKS = 32  # sending these again costs less than learning what else the remote has
+DEFAULT_LEASE_SECONDS = 60.0
 
 
 class PushOptions(NamedTuple):
@@ -40,37 +41,29 @@ class PushOptions(NamedTuple):
 
     auto: bool | None = None
     depth: int | None = None
-    allow_secrets: bool = False  # for this push alone
+    sync: bool | None = None
+    lease: float | None = None
+    # The rest is for this push alone.
+    allow_secrets: bool = False
+    repair: bool = False  # read all of the workspace in the remote, and send again what is lost or damaged
+    rewrite: bool = False  # bring a prune or a purge to the remote
 
+    def check(self) -> None:
+        if self.sync and self.auto is False:
+            raise InvalidArgument("a workspace that waits for its pushes also pushes automatically", "choose one")
+        if self.lease and not 1 <= self.lease <= MAX_LEASE_SECONDS:
+            raise InvalidArgument("a lease lasts from 1 second to 1 day", "0 means none")
 
-class _PackBuilder:
-    """A pack that is being filled."""
-
-    def __init__(self, bucket: Bucket) -> None:
-        self.pack = bucket.new_pack()
-        self.parts = [self.pack.header.encode()]
-        self.index = Index([], [])
-        self.rows: list[tuple[int, int]] = []
-        self.objects = 0
-        self.only_chunks = True
-
-    def add(self, content: ObjectFrame | bytes) -> None:
-        offset = self.pack.size
-        if isinstance(content, bytes):
-            self.parts.append(self.pack.add(Frame.ROWS, content))
-            self.rows.append((offset, self.pack.size - offset))
-            return
-        self.parts.append(self.pack.add(Frame.OBJECTS, content.payload))
-        objects = content.objects
-        self.index.frames.append((offset, self.pack.size - offset, b"".join(key for key, value in objects if value)))
-        self.index.purged.extend(key for key, value in objects if not value)
-        self.objects += len(objects)
-
-    def finish(self) -> tuple[str, bytes]:
-        offset = self.pack.size
-        index = self.pack.add(Frame.INDEX, msgspec.msgpack.encode(self.index))
-        data = b"".join([*self.parts, index, self.pack.add(Frame.END)])
-        return f"{self.pack.header.id.hex()}-{offset}-{len(index)}", data
+    def applied_to(self, link: Link, *, has_leases: bool) -> Link:
+        auto = bool(self.sync) or (link.auto if self.auto is None else self.auto)
+        default = DEFAULT_LEASE_SECONDS if has_leases and (self.auto or self.sync) else 0
+        return replace(
+            link,
+            auto=auto,
+            sync=auto and (link.sync if self.sync is None else self.sync),
+            depth=link.depth if self.depth is None else self.depth,
+            lease=(link.lease or default if self.lease is None else self.lease) if has_leases else 0,
+        )
 
 
 class Push:
@@ -82,86 +75,170 @@ class Push:
         self._workspace = workspace
         self._meter = meter
         self._check_cancelled = check_cancelled
+        self._is_asked_for = self._names_url = False
+        self.repaired = False
+        """Whether the remote lacked something, which this push has sent again."""
 
     def run(self, given: RemoteSpec, settings: PushOptions, request: Conditions, *, snapshot: bool = True) -> ObjectId:
         """Push the workspace, and return the head that the remote has afterwards."""
         context, workspace = self._context, self._workspace
+        settings.check()
+        self._is_asked_for, self._names_url = snapshot, bool(given.url)
         with context.lock_for(workspace.name):
             with context.db.read() as txn:
                 if (earlier := receipts.earlier_result(txn, request)) is not None:
                     return msgspec.msgpack.decode(earlier, type=ObjectId)
             before = context.link(workspace)
-            if before and settings.auto is False:
+            if before and False in (settings.auto, settings.sync):
                 # Also when the remote is out of reach, which is a likely reason.
-                self._save(before := replace(before, auto=False))
-            try:
-                bucket, link = context.connect(workspace.name, before, given, self._meter, create=True)
+                self._save(before := replace(before, auto=before.auto and settings.auto is not False, sync=False))
+            with self._recording_errors(given.url) if not request.if_head else nullcontext():
+                finder, link = context.connect(workspace.name, before, given, self._meter, create=True)
                 if snapshot:
                     operation = Snapshot("Before pushing", cause="before-push")
                     context.supervisor.perform(workspace, operation, Conditions(if_head=request.if_head))
-                return self._push(bucket, link, settings, request)
-            except Error as error:
-                if (now := context.link(workspace)) and (not given.url or given.url == now.url) and not request.if_head:
-                    with suppress(Error):
-                        self._save(replace(now, error=error.message))
-                raise
+                return self.to(finder, link, settings, request)
 
-    def _push(self, bucket: Bucket, link: Link, settings: PushOptions, request: Conditions) -> ObjectId:
+    def catch_up(self) -> None:
+        """Push the workspace's commits, snapshot names and calls, unless its remote has them all."""
         context, workspace = self._context, self._workspace
+        with context.lock_for(workspace.name), self._recording_errors(""):
+            with context.db.read() as txn:
+                link, pointer = LINKS.get(txn, workspace.id), workspaces.pointer(txn, workspace)
+                marks = replicated_tables.marks(txn, workspace, pointer)
+            if link and remote_links.has_unpushed_work(link, pointer, marks):
+                self.to(*context.connect(workspace.name, link, RemoteSpec(), self._meter), PushOptions(), Conditions())
+
+    @contextmanager
+    def _recording_errors(self, url: str) -> Iterator[None]:
+        """Keep the reason for a failure in the link, unless the push was to some other remote."""
+        try:
+            yield
+        except Error as error:
+            named = self._context.config.remotes.get(url)
+            if (now := self._context.link(self._workspace)) and (named.url if named else url) in ("", now.url):
+                with suppress(Error):
+                    self._save(replace(now, error=error.message))
+            raise
+
+    def to(self, finder: Finder, link: Link, settings: PushOptions, request: Conditions) -> ObjectId:
+        """Push to an open remote. The caller holds the workspace's lock."""
+        context, workspace = self._context, self._workspace
+        if settings.lease or settings.rewrite:
+            finder.bucket.refuse_if_old("keep a lease" if settings.lease else "delete anything")
         with context.db.read() as txn:
             pointer = workspaces.pointer(txn, workspace)
             marks = replicated_tables.marks(txn, workspace, pointer)
-        newest = bucket.newest(link.name, link.number)
-        if newest is None or newest.number != link.number:
-            bucket.probe()
-        if newest and newest.takeover and not link.number:
-            link = self._relinked(link, newest)
-        if newest and not self._may_follow(newest, link, pointer.head):
-            raise self._refusal(link, newest)
-        # A pointer of ours that the link does not know of is from a push that was killed at its very end.
-        since = {} if newest is None else link.marks if newest.number == link.number else newest.marks
-        depth = link.depth if settings.depth is None else settings.depth
-        number = newest.number if newest else 0
-        if not newest or number != link.number or depth != link.depth or self._differs(link, pointer, marks):
-            catalog = context.catalog(bucket)
-            base = newest.manifest.head if newest and depth == link.depth else NOTHING
-            secret_check = SecretCheck(context.reader, allow_secrets=settings.allow_secrets, sent=catalog.locations)
-            rows = secret_check.rows(replicated_tables.encode_rows(context.db, workspace, since, marks))
-            packs, locations, pruned = self._send(bucket, catalog, pointer, depth, base, rows, secret_check)
-            number += 1
-            mine = RemotePointer(
-                link.name,
-                number,
-                context.owner_id(workspace),
-                socket.gethostname(),
-                os.urandom(16),
-                manifest.describe(workspace, pointer, pruned),
-                packs=tuple(packs),
-                rows=tuple(locations),
-                marks=marks,
-                known_paths=workspace.known_paths,
-            )
-            if not bucket.claim(mine):
-                raise self._refusal(link, bucket.pointer(link.name, number))
-            since = marks
+        published, link = self._publish(finder, link, settings, pointer, marks)
         now = time.time_ns()
-        auto = link.auto if settings.auto is None else settings.auto
-        link = replace(link, number=number, head=pointer.head, names=pointer.names, marks=since, synced=now)
+        link = replace(
+            settings.applied_to(link, has_leases=not finder.bucket.is_old),
+            number=published.number,
+            head=pointer.head,
+            names=pointer.names,
+            marks=link.marks if published.number == link.number else marks,
+            synced=now,
+            time=published.manifest.time,
+            verified=finder.catalog.losses + 1,
+        )
         with context.db.write() as txn:
             workspaces.by_id(txn, workspace.id)
-            owned = replace(link, owned=True, owner=socket.gethostname(), auto=auto, depth=depth, error="")
-            LINKS.put(txn, workspace.id, owned)
+            LINKS.put(txn, workspace.id, replace(link, owned=True, owner=socket.gethostname(), error=""))
             events.append(txn, workspace, [Event(now, "push", commit=pointer.head, detail=link.url)])
             receipts.record(txn, request, pointer.head)
         return pointer.head
 
-    def _differs(self, link: Link, pointer: workspaces.Pointer, marks: replicated_tables.Marks) -> bool:
+    def _publish(
+        self, finder: Finder, link: Link, settings: PushOptions, pointer: Pointer, marks: Marks
+    ) -> tuple[Published, Link]:
+        """Try until the remote has this state. Returns its record there, and the link, which may have been rebuilt."""
+        attempts: set[bytes] = set()
+        for view in converted_views(finder, link.name, link.number):
+            current = view.current
+            if current and current.nonce in attempts:
+                if view.has_lasted():
+                    return current, link
+                continue
+            if not attempts and (current is None or current.number != link.number):
+                finder.bucket.probe()
+            if current and current.takeover and not link.number:
+                link = self._relinked(link, current)
+            self._check_ownership(view, link, pointer.head)
+            wanted = settings.applied_to(link, has_leases=not finder.bucket.is_old)
+            is_news = settings.rewrite or self._differs(current, link, wanted, pointer, marks)
+            # A pointer of ours that the link does not know of is from a push that was killed at its very end.
+            since = {} if current is None else link.marks if current.number == link.number else current.marks
+            checking = repair.needed(
+                view, self._context.keyring.folder, self._check_cancelled, quick=not settings.repair
+            )
+            with (
+                suppress(Overtaken),
+                checking if self._is_suspect(view, link, settings, is_news) else nullcontext() as mend,
+            ):
+                if current and not (is_news or mend):
+                    return current, link
+                afresh = bool(current and wanted.depth != link.depth)
+                shipment = Shipment(
+                    self._workspace,
+                    pointer,
+                    since,
+                    wanted.depth,
+                    settings.allow_secrets,
+                    afresh,
+                    settings.rewrite,
+                    mend,
+                )
+                sender = Sender(self._context.reader, view, shipment, self._check_cancelled)
+                published = sender.send(self._describe(view, wanted, pointer, marks))
+                attempts.add(published.nonce)
+                self.repaired |= bool(mend)
+                if view.push(published):
+                    if mend:
+                        repair.mend_old_pointers(view, mend)
+                    return published, link
+        raise AssertionError("views raise when they end")
+
+    def _is_suspect(self, view: View, link: Link, settings: PushOptions, is_news: bool) -> bool:
+        """Whether to check the workspace in the remote first. Any link of the first release gets that once."""
+        if view.current is None:
+            return False
+        if settings.repair or link.verified != view.finder.catalog.losses + 1:
+            return True
+        return self._is_asked_for and repair.has_lost_packs(view, thorough=not is_news)
+
+    def _describe(self, view: View, link: Link, pointer: Pointer, marks: Marks) -> Published:
+        """Make the record of this push, without what only the upload can tell."""
+        context, workspace = self._context, self._workspace
+        with context.db.read() as txn:
+            family = families.describe(txn, workspace)
+        blank = Published(
+            link.name,
+            view.push_number,
+            context.owner_id(workspace),
+            socket.gethostname(),
+            os.urandom(16),
+            manifest.describe(workspace, pointer, []),
+            marks=marks,
+            known_paths=workspace.known_paths,
+            family=family,
+        )
+        if view.finder.bucket.is_old:
+            return blank
+        root = commits.load(context.reader, pointer.head).state.root
+        settled = replace(blank, holder=context.holder_id(), lease=link.lease, auto=link.auto, sync=link.sync)
+        return replace(settled, files=root.files, size=root.used)
+
+    def _differs(self, current: Published | None, link: Link, wanted: Link, pointer: Pointer, marks: Marks) -> bool:
+        if current is None or current.number != link.number or wanted.depth != link.depth:
+            return True
+        if current.has_logs and (current.lease, current.auto, current.sync) != (wanted.lease, wanted.auto, wanted.sync):
+            return True
         unsent = events.read(self._context.db, self._workspace.id, int.from_bytes(link.marks.get("events", b""), "big"))
         return remote_links.has_unpushed_work(link, pointer, marks) or any(
             logged.event.kind != "push" for logged in unsent
         )
 
-    def _relinked(self, link: Link, takeover: RemotePointer) -> Link:
+    def _relinked(self, link: Link, takeover: Published) -> Link:
         """Rebuild the link of a workspace that took this remote over, and lost the link before it pushed here."""
         if takeover.owner != self._context.owner_id(self._workspace):
             return link
@@ -172,18 +249,30 @@ class Push:
                 link = replace(link, number=takeover.number, marks={"events": number_key(logged.number - 1)})
         return link
 
-    def _may_follow(self, newest: RemotePointer, link: Link, head: ObjectId) -> bool:
-        """Whether this workspace owns the remote's newest pointer, and `head` descends from that pointer's head."""
-        if newest.owner != self._context.owner_id(self._workspace) or (
-            newest.takeover and newest.number != link.number
+    def _check_ownership(self, view: View, link: Link, head: ObjectId) -> None:
+        current = view.current
+        if current and self._may_follow(current, link, head):
+            return
+        was_deleted = current.born > link.number if current else view.pointer.number
+        if link.number and was_deleted and (current or not self._names_url):
+            self._save(replace(link, owned=False, owner=current.host if current else ""))
+            again = f"avfs push {self._workspace.name} {link.url}" + (" --remote-name NEW" if current else "")
+            raise Conflict(f"{link.name} has been deleted from {link.url}", f"'{again}' sends it anew")
+        if current:
+            raise self._refusal(link, current)
+
+    def _may_follow(self, current: Published, link: Link, head: ObjectId) -> bool:
+        """Whether this workspace owns the one in the remote, and `head` descends from that one's head."""
+        if current.owner != self._context.owner_id(self._workspace) or (
+            current.takeover and current.number != link.number
         ):
             return False
         # A copy of this host has its id too, and must not write over what the original has pushed since.
         with self._context.db.read() as txn:
-            known = txn.get(Table.OBJECTS, newest.manifest.head) is not None
-        return known and commits.is_ancestor(self._context.reader, newest.manifest.head, head)
+            known = txn.get(Table.OBJECTS, current.manifest.head) is not None
+        return known and commits.is_ancestor(self._context.reader, current.manifest.head, head)
 
-    def _refusal(self, link: Link, theirs: RemotePointer) -> Conflict:
+    def _refusal(self, link: Link, theirs: Published) -> Conflict:
         """Record that another host owns the remote, keep unpushed work as a fork, and return the error to raise."""
         context, workspace = self._context, self._workspace
         refused = f"{link.name} at {link.url} is owned by host {quoted(theirs.host)}"
@@ -204,64 +293,3 @@ class Push:
         with self._context.db.write() as txn:
             workspaces.by_id(txn, self._workspace.id)
             LINKS.put(txn, self._workspace.id, link)
-
-    def _send(
-        self,
-        bucket: Bucket,
-        catalog: Catalog,
-        pointer: workspaces.Pointer,
-        depth: int,
-        base: ObjectId,
-        rows: Iterator[bytes],
-        secret_check: SecretCheck,
-    ) -> tuple[list[str], list[FrameLocation], list[ObjectId]]:
-        """Upload what the remote lacks.
-
-        Return the new packs, the frames of rows, and the commits sent without files.
-        """
-        reader = self._context.reader
-        if refreshed := not base:
-            catalog.refresh(bucket)
-        while True:
-            remote = RemoteContents(
-                catalog.locations, base, complete=not outgoing.has_bytes(reader, list(catalog.purged))
-            )
-            with outgoing.planned(reader, pointer, depth, remote, secret_check.file) as plan:
-                secret_check.messages(plan)
-                if refreshed or len(plan.chunks) <= _FEW_CHUNKS:
-                    return (*self._upload(bucket, catalog, plan, rows), plan.pruned)
-            catalog.refresh(bucket)
-            refreshed = True
-
-    def _upload(
-        self, bucket: Bucket, catalog: Catalog, plan: Plan, rows: Iterator[bytes]
-    ) -> tuple[list[str], list[FrameLocation]]:
-        def put(builder: _PackBuilder) -> tuple[str, list[FrameLocation]]:
-            name, data = builder.finish()
-            bucket.put_pack(name, data)
-            catalog.add(name, builder.index)
-            self._meter.add(objects=builder.objects)
-            return name, [FrameLocation(name, *span) for span in builder.rows]
-
-        done: list[tuple[str, list[FrameLocation]]] = []
-        # Whatever a kill leaves must be complete, so only packs that refer to nothing go side by side.
-        for only_chunks, builders in groupby(
-            self._built_packs(bucket, plan, rows), key=lambda builder: builder.only_chunks
-        ):
-            done += in_parallel(put, builders, 6 if only_chunks else 1)
-        return [name for name, _ in done], [location for _, locations in done for location in locations]
-
-    def _built_packs(self, bucket: Bucket, plan: Plan, rows: Iterator[bytes]) -> Iterator[_PackBuilder]:
-        builder = _PackBuilder(bucket)
-        frames = outgoing.frames(self._context.reader, plan, solid=bucket.version >= 2)
-        contents: Iterator[tuple[bool, ObjectFrame | bytes]]
-        contents = chain(frames, ((False, payload) for payload in rows))
-        for is_chunks, content in contents:
-            self._check_cancelled()
-            builder.add(content)
-            builder.only_chunks &= is_chunks
-            if builder.pack.size >= _PACK_BYTES:
-                yield builder
-                builder = _PackBuilder(bucket)
-        if len(builder.parts) > 1:
-            yield builder

@@ -21,7 +21,7 @@ class SecretCheck:
     def file(self, file: OutgoingFile) -> None:
         if self._scan:
             content = file.entry.content
-            is_known = content in self._seen or content in self._sent
+            is_known = file.is_sent or content in self._seen or content in self._sent
             self._scan.file(file.commit, file.path, file.entry, is_key=file.is_key, name_only=is_known)
             self._seen.add(content)
 

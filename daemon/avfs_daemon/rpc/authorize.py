@@ -9,9 +9,10 @@ from google.protobuf.message import Message
 
 from avfs_common.errors import PermissionDenied, quoted
 from avfs_daemon.auth import token_scope
-from avfs_daemon.auth.required_access import Rule, values
+from avfs_daemon.auth.required_access import REMOTE_FIELDS, Rule, values
 from avfs_daemon.auth.token_scope import Rights
 from avfs_daemon.core import Core
+from avfs_daemon.remotes import named_remotes
 from avfs_daemon.services.base import conditions
 from avfs_proto.v1.workspaces_pb2 import DeleteRequest, UndeleteRequest
 from avfs_store.history import revisions
@@ -68,7 +69,12 @@ def _check_may_run(core: Core, token: Token | None) -> None:
 
 
 def _check(core: Core, granted: Rights, token: Token, rule: Rule, request: Message, *, is_first: bool) -> None:
+    names_remote = "remote.url" in rule.owner and any(map(named_remotes.is_name, values(request, "remote.url")))
+    if names_remote and token.scope:
+        raise PermissionDenied("it takes an admin token to choose a remote", "leave it out for the workspace's own")
     for field in rule.owner:
+        if names_remote and field in REMOTE_FIELDS:
+            continue
         if any(True for _ in values(request, field)):
             raise PermissionDenied(
                 f"only the daemon's owner may choose {quoted(field.rpartition('.')[2])}, and no token can",

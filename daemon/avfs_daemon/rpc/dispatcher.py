@@ -120,6 +120,7 @@ class Dispatcher:
             # A retry that overtakes the first attempt must find its result, not its half-made effects.
             with self._request_ids.turn(request_id) if request_id else nullcontext():
                 response: Message = context.run(self._call, method, argument, caller)
+            context.run(self._wait_for_push, method, argument)
         return response
 
     def stream(self, method: Method, request: Request) -> Generator[Message, None, None]:
@@ -133,12 +134,19 @@ class Dispatcher:
                     granted.check_still_valid()
                     yield response
                 granted.check_still_valid()
+                context.run(self._wait_for_push, method, argument)
             finally:
                 if isinstance(responses, Generator):
                     context.run(responses.close)
 
     def _call(self, method: Method, argument: Any, caller: Caller) -> Any:
         return method.function(authorize.checked(self._core, method.descriptor, method.rule, argument), caller)
+
+    def _wait_for_push(self, method: Method, request: Message) -> None:
+        if method.rule and method.rule.commits and not _is_dry_run(request):
+            for field in method.rule.writes:
+                for name in required_access.values(request, field):
+                    self._core.pushes.wait_for(name)
 
     @contextmanager
     def _running(self, method: Method, request: Request) -> Iterator[tuple[Caller, contextvars.Context, Any]]:
@@ -201,6 +209,12 @@ def function_name(method: MethodDescriptor) -> str:
     """Name the function of a service that answers an RPC: `begin_call` for BeginCall, and `import_` for Import."""
     name = re.sub(r"(?<!^)(?=[A-Z])", "_", method.name).lower()
     return name + "_" * keyword.iskeyword(name)
+
+
+def _is_dry_run(request: Message) -> bool:
+    return any(
+        True for field in ("reporting", "merge.reporting") for _ in required_access.values(request, f"{field}.dry_run")
+    )
 
 
 def _internal_error(method: MethodDescriptor, failure: Exception) -> Error:

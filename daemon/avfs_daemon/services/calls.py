@@ -101,7 +101,7 @@ class Calls(Service):
             read_only=request.read_only,
         )
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def end_call(self, request: api.EndCallRequest, caller: Caller) -> api.EndCallResponse:
         workspace = self.core.workspace(request.workspace)
         self.core.stale_calls.sweep(workspace.id)

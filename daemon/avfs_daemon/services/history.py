@@ -33,7 +33,7 @@ _PATCH_PIECE = 1 << 20
 class History(Service):
     descriptor = api.DESCRIPTOR.services_by_name["History"]
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def snapshot(self, request: api.SnapshotRequest, caller: Caller) -> api.SnapshotResponse:
         names.check_length("the message", request.message, commits.MAX_MESSAGE_BYTES)
         if request.name:
@@ -47,7 +47,7 @@ class History(Service):
         )
         return api.SnapshotResponse(commit=done.commit.hex(), created=done.created, notices=warnings.texts())
 
-    @rule(writes="revision")
+    @rule(writes="revision", commits=True)
     def restore(self, request: api.RestoreRequest, caller: Caller) -> api.RestoreResponse:
         workspace, commit = self.core.resolve(request.revision)
         if commit is None:

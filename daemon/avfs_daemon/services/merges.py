@@ -26,7 +26,7 @@ _RESOLUTIONS = {
 class Merges(Service):
     descriptor = api.DESCRIPTOR.services_by_name["Merges"]
 
-    @rule(reads=("revision", "base"), writes="into")
+    @rule(reads=("revision", "base"), writes="into", commits=True)
     def merge(self, request: api.MergeRequest, caller: Caller) -> Iterator[api.MergeResponse]:
         core, guard, dry_run = self.core, conditions(request.guard, request), request.reporting.dry_run
         target, source = core.workspace(request.into), core.resolve(request.revision)
@@ -37,7 +37,7 @@ class Merges(Service):
         ) as merged:
             yield from responses(merged, request.reporting)
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def undo(self, request: api.UndoRequest, caller: Caller) -> Iterator[api.MergeResponse]:
         core, workspace = self.core, self.core.workspace(request.workspace)
         operation, guard = Undo(request.call, request.force), conditions(request.guard, request)

@@ -46,6 +46,11 @@ def span(what: str, duration: Duration) -> int:
     return length
 
 
+def seconds(what: str, duration: Duration) -> float:
+    """Return a duration that may be 0, in seconds."""
+    return span(what, duration) / 1e9 if duration.seconds or duration.nanos else 0
+
+
 def host_path(path: bytes) -> str:
     return path.decode(errors="replace")
 

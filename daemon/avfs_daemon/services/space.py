@@ -59,24 +59,34 @@ class Space(Service):
         limits = Limits(ages[0], request.keep, request.budget, ages[1], request.keep_events, request.history_limit)
         workspace = self.core.workspace(request.workspace) if request.workspace else None
         guard = conditions(request.guard, request)
-        done = space.prune(self.core, workspace, limits, _pace(caller), guard, dry_run=request.dry_run)
-        if done is None:
+        result = space.prune(
+            self.core, workspace, limits, _pace(caller), guard, dry_run=request.dry_run, remote=request.remote
+        )
+        if result is None:
             return
+        done, remotes = result
         for start in range(0, len(done.commits), _ROWS_PER_MESSAGE):
             some = done.commits[start : start + _ROWS_PER_MESSAGE]
             yield api.PruneResponse(commits=[f"{one.workspace}@{one.id.hex()}" for one in some])
-        yield api.PruneResponse(events=done.events, freed=done.freed, over_budget=done.over_budget)
+        yield api.PruneResponse(events=done.events, freed=done.freed, over_budget=done.over_budget, remotes=remotes)
 
     @rule(admin=True)
     def purge(self, request: api.PurgeRequest, caller: Caller) -> Iterator[api.PurgeResponse]:
         path, guard = paths.clean(request.path), conditions(request.guard, request)
         workspace = self.core.workspace(request.workspace)
         done = space.purge(
-            self.core, workspace, path, _pace(caller), guard, force=request.force, dry_run=request.dry_run
+            self.core,
+            workspace,
+            path,
+            _pace(caller),
+            guard,
+            force=request.force,
+            dry_run=request.dry_run,
+            remote=request.remote,
         )
         if done is None:
             return
-        plan, family, refusal = done
+        plan, family, refusal, remotes = done
         for batch in batches(api.PurgeHolder(**holder._asdict()) for holder in plan.holders):
             yield api.PurgeResponse(holders=batch)
         if refusal:
@@ -87,6 +97,7 @@ class Space(Service):
             turns=plan.turns,
             workspaces=[one.name for one in family],
             forgotten=[one.name for one in plan.forgotten],
+            remotes=remotes,
         )
 
     @rule(admin=True)

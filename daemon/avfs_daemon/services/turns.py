@@ -42,7 +42,7 @@ class Turns(Service):
         turn = workflow.begin(self.core, workspace, new, watch, conditions(request.guard, request))
         return api.BeginTurnResponse(turn=self._message(workspace, turn))
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def end_turn(self, request: api.EndTurnRequest, caller: Caller) -> api.EndTurnResponse:
         if bool(request.id) == bool(request.conversation):
             raise InvalidArgument("give either the number or the conversation of the turn to end")
@@ -66,7 +66,7 @@ class Turns(Service):
         for batch in batches(self._message(workspace, turn) for turn in found):
             yield api.ListTurnsResponse(turns=batch)
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def undo_turn(self, request: api.UndoTurnRequest, caller: Caller) -> Iterator[api.UndoTurnResponse]:
         core, workspace = self.core, self._swept(request.workspace)
         operation, guard = UndoTurn(request.turn, request.force), conditions(request.guard, request)

@@ -12,6 +12,7 @@ from avfs_daemon.auth import token_scope
 from avfs_daemon.auth.required_access import rule
 from avfs_daemon.core import Core, Revision
 from avfs_daemon.lifecycle import workspace_settings
+from avfs_daemon.lifecycle.create_and_delete import check_fork_names
 from avfs_daemon.lifecycle.placement import Placement
 from avfs_daemon.secrets import scan, vault
 from avfs_daemon.services import absolute_paths, messages
@@ -25,8 +26,6 @@ from avfs_store.history import commits, deleted, names, workspaces
 from avfs_store.history.commits import State
 from avfs_store.history.workspaces import Workspace
 from avfs_store.tree.entries import ROOT_INODE, empty_folder
-
-_MAX_FORKS = 1000
 
 
 class Workspaces(Service):
@@ -74,8 +73,7 @@ class Workspaces(Service):
     @rule(writes="revision", owner="placement.at")
     def fork(self, request: api.ForkRequest, caller: Caller) -> api.ForkResponse:
         guard = conditions(request.guard, request)
-        if len(request.names) > _MAX_FORKS:
-            raise InvalidArgument(f"one request can make up to {_MAX_FORKS} forks")
+        check_fork_names(request.names, placement(request.placement))
         ttl = _ttl(request)
         made = self.core.lifecycle.made_earlier(guard)
         if made is None:

@@ -26,7 +26,11 @@ def forget_remote(core: Core, workspace: Workspace, request: Conditions) -> str:
         txn.delete(Table.REMOTES, workspace.id)
         events.append(txn, workspace, [Event(time.time_ns(), "forget-remote", detail=url)])
         receipts.record(txn, request, url)
-        in_use = core.lazy_fetch.is_fetching(url) or any(other.url == url for _, other in LINKS.scan(txn))
+        in_use = (
+            core.lazy_fetch.is_fetching(url)
+            or core.remotes.pins.at(url)
+            or any(other.url == url for _, other in LINKS.scan(txn))
+        )
     if url and not in_use:
         core.remotes.keyring.forget(url)
     return url

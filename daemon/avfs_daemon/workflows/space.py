@@ -1,7 +1,7 @@
 """The daemon's steps around the store's maintenance: pruning, purging and making a backup."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
 
@@ -9,6 +9,7 @@ from avfs_common.errors import Damaged, Error, FailedPrecondition, InvalidArgume
 from avfs_daemon.core import Core
 from avfs_daemon.jobs.gc import Dropped, Limits
 from avfs_daemon.lifecycle import guards
+from avfs_daemon.workflows.remote_space import RemotePrune, RemotePurges
 from avfs_daemon.workspace.operations.purge import ForgetPurged
 from avfs_store.db import free_space
 from avfs_store.db.database import Database
@@ -27,12 +28,23 @@ class PurgeReport(NamedTuple):
     plan: Purge
     family: list[Workspace]
     refusal: Error | None  # set if nothing was purged, because the same bytes are elsewhere too
+    remotes: Sequence[str] = ()
 
 
 def prune(
-    core: Core, workspace: Workspace | None, limits: Limits, pace: Pace, request: Conditions, *, dry_run: bool
-) -> Dropped | None:
-    """Prune one workspace or all, by `limits` or else by the configured policy. Returns None for a retry."""
+    core: Core,
+    workspace: Workspace | None,
+    limits: Limits,
+    pace: Pace,
+    request: Conditions,
+    *,
+    dry_run: bool,
+    remote: bool = False,
+) -> tuple[Dropped, list[str]] | None:
+    """Prune one workspace or all, by `limits` or else by the configured policy. Returns None for a retry.
+
+    With `remote`, the result also has the URLs of the remotes that have been pruned.
+    """
     if min(limits) < 0:
         raise InvalidArgument("an age cannot be negative")
     if limits.history and workspace is None:
@@ -42,18 +54,30 @@ def prune(
             "nothing says what to prune, and by default all is kept",
             "give --older-than, --keep or --budget, or set [retention] in config.toml",
         )
+    remotes = RemotePrune(core, workspace, pace) if remote else None
+    core.lazy_fetch.finish_history()
     with core.gc_job.turn:
         if not _should_run(core.db, workspace, request):
             return None
         dropped = core.gc_job.prune(limits, {workspace.id} if workspace else None, pace, dry_run=dry_run)
         if not dry_run:
             core.queries.drop_outdated()
+            if remotes:
+                remotes.execute()
             _write_receipt(core.db, request)
-    return dropped
+    return dropped, remotes.urls if remotes else []
 
 
 def purge(
-    core: Core, workspace: Workspace, path: bytes, pace: Pace, request: Conditions, *, force: bool, dry_run: bool
+    core: Core,
+    workspace: Workspace,
+    path: bytes,
+    pace: Pace,
+    request: Conditions,
+    *,
+    force: bool,
+    dry_run: bool,
+    remote: bool = False,
 ) -> PurgeReport | None:
     """Remove every version of a path from a workspace and its relatives. Returns None for a retry."""
     if not path:
@@ -63,20 +87,24 @@ def purge(
             return None
         save_all(core)
         family = family_of(core.db, workspace)
+        remotes = RemotePurges(core, family, pace) if remote else None
+        urls, elsewhere = (remotes.urls, list(remotes.states())) if remotes else ([], [])
         with core.supervisor.holding(*family):
             for member in family:
                 core.supervisor.live_state(member)
-            plan = Purge(core.db, family, path, pace)
+            plan = Purge(core.db, family, path, pace, elsewhere)
             if dry_run:
-                return PurgeReport(plan, family, None)
+                return PurgeReport(plan, family, None, urls)
             if plan.holders and not force:
                 return PurgeReport(plan, family, _refusal(plan))
             plan.execute()
             for member in family:
                 core.supervisor.perform(member, ForgetPurged(path))
         _drop_caches(core, {holder.workspace for holder in plan.holders})
+        if remotes:
+            remotes.execute(plan, force=force)
         _write_receipt(core.db, request)
-    return PurgeReport(plan, family, None)
+    return PurgeReport(plan, family, None, urls)
 
 
 @contextmanager

@@ -14,11 +14,13 @@ _sym_db = _symbol_database.Default()
 
 
 from avfs_proto.v1 import common_pb2 as avfs__proto_dot_v1_dot_common__pb2
+from avfs_proto.v1 import merges_pb2 as avfs__proto_dot_v1_dot_merges__pb2
 from avfs_proto.v1 import workspaces_pb2 as avfs__proto_dot_v1_dot_workspaces__pb2
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/remotes.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1e\x61vfs_proto/v1/workspaces.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n\x0cRemoteAccess\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x33\n\x07options\x18\x02 \x03(\x0b\x32\".avfs.v1.RemoteAccess.OptionsEntry\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0c\n\x04name\x18\x04 \x01(\t\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb7\x01\n\x0bPushRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12%\n\x06remote\x18\x02 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12\x11\n\x04\x61uto\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65pth\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x15\n\rallow_secrets\x18\x06 \x01(\x08\x42\x07\n\x05_autoB\x08\n\x06_depth\"\xae\x01\n\x0bPullRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12%\n\x06remote\x18\x02 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12\x11\n\ttake_over\x18\x03 \x01(\x08\x12\x0c\n\x04lazy\x18\x04 \x01(\x08\x12%\n\tplacement\x18\x05 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x1d\n\x05guard\x18\x06 \x01(\x0b\x32\x0e.avfs.v1.Guard\"\x89\x01\n\x10TransferResponse\x12\x0f\n\x07objects\x18\x01 \x01(\x04\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08requests\x18\x03 \x01(\x04\x12%\n\tworkspace\x18\x04 \x01(\x0b\x32\x12.avfs.v1.Workspace\x12\x0c\n\x04head\x18\x05 \x01(\t\x12\x0f\n\x07kept_as\x18\x06 \x01(\t\"%\n\x10GetRemoteRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"\xf0\x01\n\x06Remote\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05owned\x18\x03 \x01(\x08\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0c\n\x04\x61uto\x18\x05 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x06 \x01(\x04\x12\x11\n\tencrypted\x18\x07 \x01(\x08\x12\x0c\n\x04head\x18\x08 \x01(\t\x12\x0e\n\x06\x62\x65hind\x18\t \x01(\x04\x12\x12\n\nup_to_date\x18\n \x01(\x08\x12*\n\x06synced\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x65tching\x18\x0c \x01(\x08\x12\r\n\x05\x65rror\x18\r \x01(\t\"4\n\x11GetRemoteResponse\x12\x1f\n\x06remote\x18\x01 \x01(\x0b\x32\x0f.avfs.v1.Remote\"G\n\x13\x46orgetRemoteRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x1d\n\x05guard\x18\x02 \x01(\x0b\x32\x0e.avfs.v1.Guard\"#\n\x14\x46orgetRemoteResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\"=\n\x14UpgradeBucketRequest\x12%\n\x06remote\x18\x01 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\"\'\n\x15UpgradeBucketResponse\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r2\xe0\x02\n\x07Remotes\x12\x39\n\x04Push\x12\x14.avfs.v1.PushRequest\x1a\x19.avfs.v1.TransferResponse0\x01\x12\x39\n\x04Pull\x12\x14.avfs.v1.PullRequest\x1a\x19.avfs.v1.TransferResponse0\x01\x12\x42\n\tGetRemote\x12\x19.avfs.v1.GetRemoteRequest\x1a\x1a.avfs.v1.GetRemoteResponse\x12K\n\x0c\x46orgetRemote\x12\x1c.avfs.v1.ForgetRemoteRequest\x1a\x1d.avfs.v1.ForgetRemoteResponse\x12N\n\rUpgradeBucket\x12\x1d.avfs.v1.UpgradeBucketRequest\x1a\x1e.avfs.v1.UpgradeBucketResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/remotes.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1a\x61vfs_proto/v1/merges.proto\x1a\x1e\x61vfs_proto/v1/workspaces.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x01\n\x0cRemoteAccess\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x33\n\x07options\x18\x02 \x03(\x0b\x32\".avfs.v1.RemoteAccess.OptionsEntry\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0c\n\x04name\x18\x04 \x01(\t\x1a.\n\x0cOptionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8d\x02\n\x0bPushRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12%\n\x06remote\x18\x02 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12\x11\n\x04\x61uto\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x12\n\x05\x64\x65pth\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x1d\n\x05guard\x18\x05 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x15\n\rallow_secrets\x18\x06 \x01(\x08\x12\x11\n\x04sync\x18\x07 \x01(\x08H\x02\x88\x01\x01\x12(\n\x05lease\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06repair\x18\t \x01(\x08\x42\x07\n\x05_autoB\x08\n\x06_depthB\x07\n\x05_sync\"\xe3\x01\n\x0bPullRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12%\n\x06remote\x18\x02 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12\x11\n\ttake_over\x18\x03 \x01(\x08\x12\x0c\n\x04lazy\x18\x04 \x01(\x08\x12%\n\tplacement\x18\x05 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x1d\n\x05guard\x18\x06 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x11\n\tif_lapsed\x18\x07 \x01(\x08\x12\x14\n\x07standby\x18\x08 \x01(\x08H\x00\x88\x01\x01\x42\n\n\x08_standby\"\xa1\x03\n\x11\x46orkRemoteRequest\x12%\n\x06remote\x18\x01 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12%\n\tplacement\x18\x04 \x01(\x0b\x32\x12.avfs.v1.Placement\x12\x36\n\x06labels\x18\x05 \x03(\x0b\x32&.avfs.v1.ForkRemoteRequest.LabelsEntry\x12\r\n\x05quota\x18\x06 \x01(\x04\x12&\n\x03ttl\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\x04\x61uto\x18\x08 \x01(\x08H\x00\x88\x01\x01\x12\x11\n\x04sync\x18\t \x01(\x08H\x01\x88\x01\x01\x12(\n\x05lease\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1d\n\x05guard\x18\x0b \x01(\x0b\x32\x0e.avfs.v1.Guard\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_autoB\x07\n\x05_sync\"<\n\x12\x46orkRemoteResponse\x12&\n\nworkspaces\x18\x01 \x03(\x0b\x32\x12.avfs.v1.Workspace\"a\n\x12MergeRemoteRequest\x12%\n\x06remote\x18\x01 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\x12$\n\x05merge\x18\x02 \x01(\x0b\x32\x15.avfs.v1.MergeRequest\"\xbc\x01\n\x10TransferResponse\x12\x0f\n\x07objects\x18\x01 \x01(\x04\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08requests\x18\x03 \x01(\x04\x12%\n\tworkspace\x18\x04 \x01(\x0b\x32\x12.avfs.v1.Workspace\x12\x0c\n\x04head\x18\x05 \x01(\t\x12\x0f\n\x07kept_as\x18\x06 \x01(\t\x12\x10\n\x08repaired\x18\x07 \x01(\x08\x12\x1f\n\x06remote\x18\x08 \x01(\x0b\x32\x0f.avfs.v1.Remote\"%\n\x10GetRemoteRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\"\xb9\x02\n\x06Remote\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05owned\x18\x03 \x01(\x08\x12\r\n\x05owner\x18\x04 \x01(\t\x12\x0c\n\x04\x61uto\x18\x05 \x01(\x08\x12\r\n\x05\x64\x65pth\x18\x06 \x01(\x04\x12\x11\n\tencrypted\x18\x07 \x01(\x08\x12\x0c\n\x04head\x18\x08 \x01(\t\x12\x0e\n\x06\x62\x65hind\x18\t \x01(\x04\x12\x12\n\nup_to_date\x18\n \x01(\x08\x12*\n\x06synced\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66\x65tching\x18\x0c \x01(\x08\x12\r\n\x05\x65rror\x18\r \x01(\t\x12\x0c\n\x04sync\x18\x0e \x01(\x08\x12(\n\x05lease\x18\x0f \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07standby\x18\x10 \x01(\x08\"4\n\x11GetRemoteResponse\x12\x1f\n\x06remote\x18\x01 \x01(\x0b\x32\x0f.avfs.v1.Remote\"G\n\x13\x46orgetRemoteRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x1d\n\x05guard\x18\x02 \x01(\x0b\x32\x0e.avfs.v1.Guard\"#\n\x14\x46orgetRemoteResponse\x12\x0b\n\x03url\x18\x01 \x01(\t\"=\n\x14UpgradeBucketRequest\x12%\n\x06remote\x18\x01 \x01(\x0b\x32\x15.avfs.v1.RemoteAccess\"\'\n\x15UpgradeBucketResponse\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r2\xed\x03\n\x07Remotes\x12\x39\n\x04Push\x12\x14.avfs.v1.PushRequest\x1a\x19.avfs.v1.TransferResponse0\x01\x12\x39\n\x04Pull\x12\x14.avfs.v1.PullRequest\x1a\x19.avfs.v1.TransferResponse0\x01\x12\x45\n\nForkRemote\x12\x1a.avfs.v1.ForkRemoteRequest\x1a\x1b.avfs.v1.ForkRemoteResponse\x12\x44\n\x0bMergeRemote\x12\x1b.avfs.v1.MergeRemoteRequest\x1a\x16.avfs.v1.MergeResponse0\x01\x12\x42\n\tGetRemote\x12\x19.avfs.v1.GetRemoteRequest\x1a\x1a.avfs.v1.GetRemoteResponse\x12K\n\x0c\x46orgetRemote\x12\x1c.avfs.v1.ForgetRemoteRequest\x1a\x1d.avfs.v1.ForgetRemoteResponse\x12N\n\rUpgradeBucket\x12\x1d.avfs.v1.UpgradeBucketRequest\x1a\x1e.avfs.v1.UpgradeBucketResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -27,30 +29,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_REMOTEACCESS_OPTIONSENTRY']._loaded_options = None
   _globals['_REMOTEACCESS_OPTIONSENTRY']._serialized_options = b'8\001'
-  _globals['_REMOTEACCESS']._serialized_start=134
-  _globals['_REMOTEACCESS']._serialized_end=289
-  _globals['_REMOTEACCESS_OPTIONSENTRY']._serialized_start=243
-  _globals['_REMOTEACCESS_OPTIONSENTRY']._serialized_end=289
-  _globals['_PUSHREQUEST']._serialized_start=292
-  _globals['_PUSHREQUEST']._serialized_end=475
-  _globals['_PULLREQUEST']._serialized_start=478
-  _globals['_PULLREQUEST']._serialized_end=652
-  _globals['_TRANSFERRESPONSE']._serialized_start=655
-  _globals['_TRANSFERRESPONSE']._serialized_end=792
-  _globals['_GETREMOTEREQUEST']._serialized_start=794
-  _globals['_GETREMOTEREQUEST']._serialized_end=831
-  _globals['_REMOTE']._serialized_start=834
-  _globals['_REMOTE']._serialized_end=1074
-  _globals['_GETREMOTERESPONSE']._serialized_start=1076
-  _globals['_GETREMOTERESPONSE']._serialized_end=1128
-  _globals['_FORGETREMOTEREQUEST']._serialized_start=1130
-  _globals['_FORGETREMOTEREQUEST']._serialized_end=1201
-  _globals['_FORGETREMOTERESPONSE']._serialized_start=1203
-  _globals['_FORGETREMOTERESPONSE']._serialized_end=1238
-  _globals['_UPGRADEBUCKETREQUEST']._serialized_start=1240
-  _globals['_UPGRADEBUCKETREQUEST']._serialized_end=1301
-  _globals['_UPGRADEBUCKETRESPONSE']._serialized_start=1303
-  _globals['_UPGRADEBUCKETRESPONSE']._serialized_end=1342
-  _globals['_REMOTES']._serialized_start=1345
-  _globals['_REMOTES']._serialized_end=1697
+  _globals['_FORKREMOTEREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_FORKREMOTEREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_REMOTEACCESS']._serialized_start=194
+  _globals['_REMOTEACCESS']._serialized_end=349
+  _globals['_REMOTEACCESS_OPTIONSENTRY']._serialized_start=303
+  _globals['_REMOTEACCESS_OPTIONSENTRY']._serialized_end=349
+  _globals['_PUSHREQUEST']._serialized_start=352
+  _globals['_PUSHREQUEST']._serialized_end=621
+  _globals['_PULLREQUEST']._serialized_start=624
+  _globals['_PULLREQUEST']._serialized_end=851
+  _globals['_FORKREMOTEREQUEST']._serialized_start=854
+  _globals['_FORKREMOTEREQUEST']._serialized_end=1271
+  _globals['_FORKREMOTEREQUEST_LABELSENTRY']._serialized_start=1208
+  _globals['_FORKREMOTEREQUEST_LABELSENTRY']._serialized_end=1253
+  _globals['_FORKREMOTERESPONSE']._serialized_start=1273
+  _globals['_FORKREMOTERESPONSE']._serialized_end=1333
+  _globals['_MERGEREMOTEREQUEST']._serialized_start=1335
+  _globals['_MERGEREMOTEREQUEST']._serialized_end=1432
+  _globals['_TRANSFERRESPONSE']._serialized_start=1435
+  _globals['_TRANSFERRESPONSE']._serialized_end=1623
+  _globals['_GETREMOTEREQUEST']._serialized_start=1625
+  _globals['_GETREMOTEREQUEST']._serialized_end=1662
+  _globals['_REMOTE']._serialized_start=1665
+  _globals['_REMOTE']._serialized_end=1978
+  _globals['_GETREMOTERESPONSE']._serialized_start=1980
+  _globals['_GETREMOTERESPONSE']._serialized_end=2032
+  _globals['_FORGETREMOTEREQUEST']._serialized_start=2034
+  _globals['_FORGETREMOTEREQUEST']._serialized_end=2105
+  _globals['_FORGETREMOTERESPONSE']._serialized_start=2107
+  _globals['_FORGETREMOTERESPONSE']._serialized_end=2142
+  _globals['_UPGRADEBUCKETREQUEST']._serialized_start=2144
+  _globals['_UPGRADEBUCKETREQUEST']._serialized_end=2205
+  _globals['_UPGRADEBUCKETRESPONSE']._serialized_start=2207
+  _globals['_UPGRADEBUCKETRESPONSE']._serialized_end=2246
+  _globals['_REMOTES']._serialized_start=2249
+  _globals['_REMOTES']._serialized_end=2742
 # @@protoc_insertion_point(module_scope)

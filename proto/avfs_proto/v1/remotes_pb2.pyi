@@ -4,9 +4,11 @@ isort:skip_file
 Workspaces on object storage."""
 
 from avfs_proto.v1 import common_pb2 as _common_pb2
+from avfs_proto.v1 import merges_pb2 as _merges_pb2
 from avfs_proto.v1 import workspaces_pb2 as _workspaces_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -23,7 +25,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class RemoteAccess(_message.Message):
-    """Where a remote is, and how to get in. Only the daemon's owner may give this. The daemon remembers it."""
+    """Where a remote is, and how to get in. The daemon remembers it. Only the daemon's owner may give a URL; an admin token
+    may give a name from the daemon's config, without options or a key.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -52,7 +56,9 @@ class RemoteAccess(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     url: _builtins.str
-    """`s3://BUCKET/FOLDER`, `gs://...`, `az://...` or `file:///FOLDER`. Empty means the workspace's remote."""
+    """`s3://BUCKET/FOLDER`, `gs://...`, `az://...`, `file:///FOLDER`, or a name from the config.
+    Empty means the workspace's remote.
+    """
     key: _builtins.bytes
     """The secret that the remote is encrypted with, of 12 to 4,096 bytes."""
     name: _builtins.str
@@ -91,6 +97,9 @@ class PushRequest(_message.Message):
     DEPTH_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
     ALLOW_SECRETS_FIELD_NUMBER: _builtins.int
+    SYNC_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     auto: _builtins.bool
@@ -99,6 +108,10 @@ class PushRequest(_message.Message):
     """From now on, send the files of only this many of the newest commits, and of named snapshots. 0 means all."""
     allow_secrets: _builtins.bool
     """Push even if the workspace holds a secret."""
+    sync: _builtins.bool
+    """Whether a snapshot or a call returns only once it has been pushed, from now on. It turns `auto` on too."""
+    repair: _builtins.bool
+    """Read all of the workspace in the remote first, and send again what is lost or damaged."""
     @_builtins.property
     def remote(self) -> Global___RemoteAccess:
         """The remote to push to. Leave it out for the workspace's remote."""
@@ -106,6 +119,12 @@ class PushRequest(_message.Message):
     @_builtins.property
     def guard(self) -> _common_pb2.Guard:
         """The request id that makes a retry safe, and the head that the workspace must have."""
+
+    @_builtins.property
+    def lease(self) -> _duration_pb2.Duration:
+        """How long this host may be silent before another may take over: 1 second to 1 day, or 0 for no lease.
+        If absent it stays as it is, or becomes 60 seconds when `auto` or `sync` is turned on.
+        """
 
     def __init__(
         self,
@@ -116,19 +135,26 @@ class PushRequest(_message.Message):
         depth: _builtins.int | None = ...,
         guard: _common_pb2.Guard | None = ...,
         allow_secrets: _builtins.bool = ...,
+        sync: _builtins.bool | None = ...,
+        lease: _duration_pb2.Duration | None = ...,
+        repair: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "auto", b"auto", "depth", b"depth", "guard", b"guard", "remote", b"remote"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "_sync", b"_sync", "auto", b"auto", "depth", b"depth", "guard", b"guard", "lease", b"lease", "remote", b"remote", "sync", b"sync"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "allow_secrets", b"allow_secrets", "auto", b"auto", "depth", b"depth", "guard", b"guard", "remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_depth", b"_depth", "_sync", b"_sync", "allow_secrets", b"allow_secrets", "auto", b"auto", "depth", b"depth", "guard", b"guard", "lease", b"lease", "remote", b"remote", "repair", b"repair", "sync", b"sync", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__auto: _TypeAlias = _typing.Literal["auto"]  # noqa: Y015
     _WhichOneofArgType__auto: _TypeAlias = _typing.Literal["_auto", b"_auto"]  # noqa: Y015
     _WhichOneofReturnType__depth: _TypeAlias = _typing.Literal["depth"]  # noqa: Y015
     _WhichOneofArgType__depth: _TypeAlias = _typing.Literal["_depth", b"_depth"]  # noqa: Y015
+    _WhichOneofReturnType__sync: _TypeAlias = _typing.Literal["sync"]  # noqa: Y015
+    _WhichOneofArgType__sync: _TypeAlias = _typing.Literal["_sync", b"_sync"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__auto) -> _WhichOneofReturnType__auto | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__depth) -> _WhichOneofReturnType__depth | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sync) -> _WhichOneofReturnType__sync | None: ...
 
 Global___PushRequest: _TypeAlias = PushRequest  # noqa: Y015
 
@@ -144,12 +170,18 @@ class PullRequest(_message.Message):
     LAZY_FIELD_NUMBER: _builtins.int
     PLACEMENT_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    IF_LAPSED_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name here."""
     take_over: _builtins.bool
     """Become its owner, so that the old owner's pushes are refused."""
     lazy: _builtins.bool
     """Answer before the files have come: they are fetched when they are read, and in the background."""
+    if_lapsed: _builtins.bool
+    """Take over if the owner's lease has lapsed. Otherwise ABORTED, and nothing changes."""
+    standby: _builtins.bool
+    """Whether this host keeps pulling, and takes over once the owner's lease has lapsed. If absent, it stays as it is."""
     @_builtins.property
     def remote(self) -> Global___RemoteAccess:
         """The remote to pull from. Leave it out for the workspace's remote."""
@@ -171,14 +203,175 @@ class PullRequest(_message.Message):
         lazy: _builtins.bool = ...,
         placement: _workspaces_pb2.Placement | None = ...,
         guard: _common_pb2.Guard | None = ...,
+        if_lapsed: _builtins.bool = ...,
+        standby: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "placement", b"placement", "remote", b"remote"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_standby", b"_standby", "guard", b"guard", "placement", b"placement", "remote", b"remote", "standby", b"standby"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard", "lazy", b"lazy", "placement", b"placement", "remote", b"remote", "take_over", b"take_over", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_standby", b"_standby", "guard", b"guard", "if_lapsed", b"if_lapsed", "lazy", b"lazy", "placement", b"placement", "remote", b"remote", "standby", b"standby", "take_over", b"take_over", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__standby: _TypeAlias = _typing.Literal["standby"]  # noqa: Y015
+    _WhichOneofArgType__standby: _TypeAlias = _typing.Literal["_standby", b"_standby"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__standby) -> _WhichOneofReturnType__standby | None: ...
+
+Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
+
+@_typing.final
+class ForkRemoteRequest(_message.Message):
+    """Asks for forks of a workspace in a remote."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    REMOTE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    PLACEMENT_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    QUOTA_FIELD_NUMBER: _builtins.int
+    TTL_FIELD_NUMBER: _builtins.int
+    AUTO_FIELD_NUMBER: _builtins.int
+    SYNC_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
+    GUARD_FIELD_NUMBER: _builtins.int
+    revision: _builtins.str
+    """What to fork: `WS` for its last push, or `WS@X`."""
+    quota: _builtins.int
+    """The most bytes that each fork's files and keys may hold. 0 means no limit."""
+    auto: _builtins.bool
+    """As in PushRequest."""
+    sync: _builtins.bool
+    """As in PushRequest."""
+    @_builtins.property
+    def remote(self) -> Global___RemoteAccess:
+        """The remote."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A name for each fork, which must be free here and in the remote."""
+
+    @_builtins.property
+    def placement(self) -> _workspaces_pb2.Placement:
+        """Whether and where to mount them."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Labels for each fork."""
+
+    @_builtins.property
+    def ttl(self) -> _duration_pb2.Duration:
+        """Delete each fork from this host after this long. It stays in the remote."""
+
+    @_builtins.property
+    def lease(self) -> _duration_pb2.Duration:
+        """As in PushRequest."""
+
+    @_builtins.property
+    def guard(self) -> _common_pb2.Guard:
+        """The request id that makes a retry safe, and the head that the workspace must have in the remote."""
+
+    def __init__(
+        self,
+        *,
+        remote: Global___RemoteAccess | None = ...,
+        revision: _builtins.str = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        placement: _workspaces_pb2.Placement | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        quota: _builtins.int = ...,
+        ttl: _duration_pb2.Duration | None = ...,
+        auto: _builtins.bool | None = ...,
+        sync: _builtins.bool | None = ...,
+        lease: _duration_pb2.Duration | None = ...,
+        guard: _common_pb2.Guard | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_sync", b"_sync", "auto", b"auto", "guard", b"guard", "lease", b"lease", "placement", b"placement", "remote", b"remote", "sync", b"sync", "ttl", b"ttl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_auto", b"_auto", "_sync", b"_sync", "auto", b"auto", "guard", b"guard", "labels", b"labels", "lease", b"lease", "names", b"names", "placement", b"placement", "quota", b"quota", "remote", b"remote", "revision", b"revision", "sync", b"sync", "ttl", b"ttl"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__auto: _TypeAlias = _typing.Literal["auto"]  # noqa: Y015
+    _WhichOneofArgType__auto: _TypeAlias = _typing.Literal["_auto", b"_auto"]  # noqa: Y015
+    _WhichOneofReturnType__sync: _TypeAlias = _typing.Literal["sync"]  # noqa: Y015
+    _WhichOneofArgType__sync: _TypeAlias = _typing.Literal["_sync", b"_sync"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__auto) -> _WhichOneofReturnType__auto | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sync) -> _WhichOneofReturnType__sync | None: ...
+
+Global___ForkRemoteRequest: _TypeAlias = ForkRemoteRequest  # noqa: Y015
+
+@_typing.final
+class ForkRemoteResponse(_message.Message):
+    """The answer to ForkRemote."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workspaces(self) -> _containers.RepeatedCompositeFieldContainer[_workspaces_pb2.Workspace]:
+        """The forks, in the order of their names in the request."""
+
+    def __init__(
+        self,
+        *,
+        workspaces: _abc.Iterable[_workspaces_pb2.Workspace] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workspaces", b"workspaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
+Global___ForkRemoteResponse: _TypeAlias = ForkRemoteResponse  # noqa: Y015
+
+@_typing.final
+class MergeRemoteRequest(_message.Message):
+    """Asks to merge a workspace in a remote."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REMOTE_FIELD_NUMBER: _builtins.int
+    MERGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def remote(self) -> Global___RemoteAccess:
+        """The remote. Leave it out for that of the workspace that is changed."""
+
+    @_builtins.property
+    def merge(self) -> _merges_pb2.MergeRequest:
+        """The merge. Its `revision` is one in the remote, and its `base` one of this host."""
+
+    def __init__(
+        self,
+        *,
+        remote: Global___RemoteAccess | None = ...,
+        merge: _merges_pb2.MergeRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["merge", b"merge", "remote", b"remote"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["merge", b"merge", "remote", b"remote"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeRemoteRequest: _TypeAlias = MergeRemoteRequest  # noqa: Y015
 
 @_typing.final
 class TransferResponse(_message.Message):
@@ -192,6 +385,8 @@ class TransferResponse(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     HEAD_FIELD_NUMBER: _builtins.int
     KEPT_AS_FIELD_NUMBER: _builtins.int
+    REPAIRED_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     objects: _builtins.int
     """Objects moved so far."""
     size: _builtins.int
@@ -202,9 +397,15 @@ class TransferResponse(_message.Message):
     """In the last message: the commit that the remote has."""
     kept_as: _builtins.str
     """In the last message: the fork that keeps the work which a pull displaced, if any."""
+    repaired: _builtins.bool
+    """In the last message of a push: whether the remote had lost something, which it now has again."""
     @_builtins.property
     def workspace(self) -> _workspaces_pb2.Workspace:
         """In the last message: the workspace afterwards."""
+
+    @_builtins.property
+    def remote(self) -> Global___Remote:
+        """In the last message: the workspace's remote afterwards."""
 
     def __init__(
         self,
@@ -215,10 +416,12 @@ class TransferResponse(_message.Message):
         workspace: _workspaces_pb2.Workspace | None = ...,
         head: _builtins.str = ...,
         kept_as: _builtins.str = ...,
+        repaired: _builtins.bool = ...,
+        remote: Global___Remote | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "kept_as", b"kept_as", "objects", b"objects", "requests", b"requests", "size", b"size", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "kept_as", b"kept_as", "objects", b"objects", "remote", b"remote", "repaired", b"repaired", "requests", b"requests", "size", b"size", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -265,6 +468,9 @@ class Remote(_message.Message):
     SYNCED_FIELD_NUMBER: _builtins.int
     FETCHING_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    SYNC_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
+    STANDBY_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     """Where it is."""
     name: _builtins.str
@@ -289,9 +495,17 @@ class Remote(_message.Message):
     """Whether the files of a lazy pull are still coming."""
     error: _builtins.str
     """Why the last push, or the fetching, failed. Empty if it did not."""
+    sync: _builtins.bool
+    """Whether a snapshot or a call returns only once it has been pushed."""
+    standby: _builtins.bool
+    """Whether this host takes over once that lease has lapsed."""
     @_builtins.property
     def synced(self) -> _timestamp_pb2.Timestamp:
         """When the last push or pull succeeded."""
+
+    @_builtins.property
+    def lease(self) -> _duration_pb2.Duration:
+        """How long the owner may be silent before another host may take over. Not set if it keeps no lease."""
 
     def __init__(
         self,
@@ -309,10 +523,13 @@ class Remote(_message.Message):
         synced: _timestamp_pb2.Timestamp | None = ...,
         fetching: _builtins.bool = ...,
         error: _builtins.str = ...,
+        sync: _builtins.bool = ...,
+        lease: _duration_pb2.Duration | None = ...,
+        standby: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["synced", b"synced"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "synced", b"synced"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "behind", b"behind", "depth", b"depth", "encrypted", b"encrypted", "error", b"error", "fetching", b"fetching", "head", b"head", "name", b"name", "owned", b"owned", "owner", b"owner", "synced", b"synced", "up_to_date", b"up_to_date", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "behind", b"behind", "depth", b"depth", "encrypted", b"encrypted", "error", b"error", "fetching", b"fetching", "head", b"head", "lease", b"lease", "name", b"name", "owned", b"owned", "owner", b"owner", "standby", b"standby", "sync", b"sync", "synced", b"synced", "up_to_date", b"up_to_date", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

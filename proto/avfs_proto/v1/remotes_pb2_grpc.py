@@ -2,6 +2,7 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from avfs_proto.v1 import merges_pb2 as avfs__proto_dot_v1_dot_merges__pb2
 from avfs_proto.v1 import remotes_pb2 as avfs__proto_dot_v1_dot_remotes__pb2
 
 
@@ -23,6 +24,14 @@ class RemotesStub:
                 '/avfs.v1.Remotes/Pull',
                 request_serializer=avfs__proto_dot_v1_dot_remotes__pb2.PullRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_remotes__pb2.TransferResponse.FromString)
+        self.ForkRemote = channel.unary_unary(
+                '/avfs.v1.Remotes/ForkRemote',
+                request_serializer=avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteResponse.FromString)
+        self.MergeRemote = channel.unary_stream(
+                '/avfs.v1.Remotes/MergeRemote',
+                request_serializer=avfs__proto_dot_v1_dot_remotes__pb2.MergeRemoteRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.FromString)
         self.GetRemote = channel.unary_unary(
                 '/avfs.v1.Remotes/GetRemote',
                 request_serializer=avfs__proto_dot_v1_dot_remotes__pb2.GetRemoteRequest.SerializeToString,
@@ -51,6 +60,20 @@ class RemotesServicer:
 
     def Pull(self, request, context):
         """Makes a workspace from a remote, or brings one up to date. The last message has the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkRemote(self, request, context):
+        """Forks a workspace that is in a remote. The forks are there too, owned by this host, and fetch objects when read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MergeRemote(self, request, context):
+        """Merges a workspace that is in a remote into one of this host. Otherwise it is `Merges.Merge`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,6 +112,16 @@ def add_RemotesServicer_to_server(servicer, server):
                     servicer.Pull,
                     request_deserializer=avfs__proto_dot_v1_dot_remotes__pb2.PullRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_remotes__pb2.TransferResponse.SerializeToString,
+            ),
+            'ForkRemote': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkRemote,
+                    request_deserializer=avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteResponse.SerializeToString,
+            ),
+            'MergeRemote': grpc.unary_stream_rpc_method_handler(
+                    servicer.MergeRemote,
+                    request_deserializer=avfs__proto_dot_v1_dot_remotes__pb2.MergeRemoteRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.SerializeToString,
             ),
             'GetRemote': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRemote,
@@ -159,6 +192,58 @@ class Remotes:
             '/avfs.v1.Remotes/Pull',
             avfs__proto_dot_v1_dot_remotes__pb2.PullRequest.SerializeToString,
             avfs__proto_dot_v1_dot_remotes__pb2.TransferResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def ForkRemote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/avfs.v1.Remotes/ForkRemote',
+            avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_remotes__pb2.ForkRemoteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def MergeRemote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/avfs.v1.Remotes/MergeRemote',
+            avfs__proto_dot_v1_dot_remotes__pb2.MergeRemoteRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -3,6 +3,7 @@
 isort:skip_file
 Workspaces on object storage."""
 
+from avfs_proto.v1 import merges_pb2 as _merges_pb2
 from avfs_proto.v1 import remotes_pb2 as _remotes_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
@@ -39,6 +40,10 @@ class RemotesStub:
     """
     Pull: _grpc.UnaryStreamMultiCallable[_remotes_pb2.PullRequest, _remotes_pb2.TransferResponse]
     """Makes a workspace from a remote, or brings one up to date. The last message has the result."""
+    ForkRemote: _grpc.UnaryUnaryMultiCallable[_remotes_pb2.ForkRemoteRequest, _remotes_pb2.ForkRemoteResponse]
+    """Forks a workspace that is in a remote. The forks are there too, owned by this host, and fetch objects when read."""
+    MergeRemote: _grpc.UnaryStreamMultiCallable[_remotes_pb2.MergeRemoteRequest, _merges_pb2.MergeResponse]
+    """Merges a workspace that is in a remote into one of this host. Otherwise it is `Merges.Merge`."""
     GetRemote: _grpc.UnaryUnaryMultiCallable[_remotes_pb2.GetRemoteRequest, _remotes_pb2.GetRemoteResponse]
     """Says how far behind a workspace's remote is. It asks nothing of the remote."""
     ForgetRemote: _grpc.UnaryUnaryMultiCallable[_remotes_pb2.ForgetRemoteRequest, _remotes_pb2.ForgetRemoteResponse]
@@ -57,6 +62,10 @@ class RemotesAsyncStub(RemotesStub):
     """
     Pull: _aio.UnaryStreamMultiCallable[_remotes_pb2.PullRequest, _remotes_pb2.TransferResponse]  # type: ignore[assignment]
     """Makes a workspace from a remote, or brings one up to date. The last message has the result."""
+    ForkRemote: _aio.UnaryUnaryMultiCallable[_remotes_pb2.ForkRemoteRequest, _remotes_pb2.ForkRemoteResponse]  # type: ignore[assignment]
+    """Forks a workspace that is in a remote. The forks are there too, owned by this host, and fetch objects when read."""
+    MergeRemote: _aio.UnaryStreamMultiCallable[_remotes_pb2.MergeRemoteRequest, _merges_pb2.MergeResponse]  # type: ignore[assignment]
+    """Merges a workspace that is in a remote into one of this host. Otherwise it is `Merges.Merge`."""
     GetRemote: _aio.UnaryUnaryMultiCallable[_remotes_pb2.GetRemoteRequest, _remotes_pb2.GetRemoteResponse]  # type: ignore[assignment]
     """Says how far behind a workspace's remote is. It asks nothing of the remote."""
     ForgetRemote: _aio.UnaryUnaryMultiCallable[_remotes_pb2.ForgetRemoteRequest, _remotes_pb2.ForgetRemoteResponse]  # type: ignore[assignment]
@@ -84,6 +93,22 @@ class RemotesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_remotes_pb2.TransferResponse], _abc.AsyncIterator[_remotes_pb2.TransferResponse]]:
         """Makes a workspace from a remote, or brings one up to date. The last message has the result."""
+
+    @_abc_1.abstractmethod
+    def ForkRemote(
+        self,
+        request: _remotes_pb2.ForkRemoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_remotes_pb2.ForkRemoteResponse, _abc.Awaitable[_remotes_pb2.ForkRemoteResponse]]:
+        """Forks a workspace that is in a remote. The forks are there too, owned by this host, and fetch objects when read."""
+
+    @_abc_1.abstractmethod
+    def MergeRemote(
+        self,
+        request: _remotes_pb2.MergeRemoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_merges_pb2.MergeResponse], _abc.AsyncIterator[_merges_pb2.MergeResponse]]:
+        """Merges a workspace that is in a remote into one of this host. Otherwise it is `Merges.Merge`."""
 
     @_abc_1.abstractmethod
     def GetRemote(

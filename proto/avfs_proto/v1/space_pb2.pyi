@@ -218,6 +218,7 @@ class PruneRequest(_message.Message):
     DRY_RUN_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
     HISTORY_LIMIT_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """Prune only what no other workspace has in its history. If empty, prune all workspaces."""
     keep: _builtins.int
@@ -232,6 +233,8 @@ class PruneRequest(_message.Message):
     """Prune the workspace's oldest commits, and file events of the same age, until those that could be pruned hold no
     more stored bytes than this. Its newest two commits stay. It needs a workspace.
     """
+    remote: _builtins.bool
+    """Then push each workspace that this host owns, so that its remote too gives up all that is pruned here."""
     @_builtins.property
     def older_than(self) -> _duration_pb2.Duration:
         """Prune the commits that are older than this."""
@@ -256,10 +259,11 @@ class PruneRequest(_message.Message):
         dry_run: _builtins.bool = ...,
         guard: _common_pb2.Guard | None = ...,
         history_limit: _builtins.int = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["events_older_than", b"events_older_than", "guard", b"guard", "older_than", b"older_than"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "dry_run", b"dry_run", "events_older_than", b"events_older_than", "guard", b"guard", "history_limit", b"history_limit", "keep", b"keep", "keep_events", b"keep_events", "older_than", b"older_than", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "dry_run", b"dry_run", "events_older_than", b"events_older_than", "guard", b"guard", "history_limit", b"history_limit", "keep", b"keep", "keep_events", b"keep_events", "older_than", b"older_than", "remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -275,6 +279,7 @@ class PruneResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     FREED_FIELD_NUMBER: _builtins.int
     OVER_BUDGET_FIELD_NUMBER: _builtins.int
+    REMOTES_FIELD_NUMBER: _builtins.int
     events: _builtins.int
     """How many file events were dropped."""
     freed: _builtins.int
@@ -285,6 +290,10 @@ class PruneResponse(_message.Message):
     def commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The next pruned commits, newest first, as WORKSPACE@ID."""
 
+    @_builtins.property
+    def remotes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the last message: the URLs of the remotes that the prune has reached."""
+
     def __init__(
         self,
         *,
@@ -292,10 +301,11 @@ class PruneResponse(_message.Message):
         events: _builtins.int = ...,
         freed: _builtins.int = ...,
         over_budget: _builtins.int = ...,
+        remotes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "events", b"events", "freed", b"freed", "over_budget", b"over_budget"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "events", b"events", "freed", b"freed", "over_budget", b"over_budget", "remotes", b"remotes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -312,6 +322,7 @@ class PurgeRequest(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    REMOTE_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's name."""
     path: _builtins.bytes
@@ -320,6 +331,8 @@ class PurgeRequest(_message.Message):
     """Go ahead although other paths or workspaces hold the same bytes, and will lose them too."""
     dry_run: _builtins.bool
     """Say what would go, and change nothing."""
+    remote: _builtins.bool
+    """Also purge the remotes of the workspace and its forks, with the forks that other hosts have pushed there."""
     @_builtins.property
     def guard(self) -> _common_pb2.Guard:
         """A retry with the same request id purges and reports nothing."""
@@ -332,10 +345,11 @@ class PurgeRequest(_message.Message):
         force: _builtins.bool = ...,
         dry_run: _builtins.bool = ...,
         guard: _common_pb2.Guard | None = ...,
+        remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "force", b"force", "guard", b"guard", "path", b"path", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "force", b"force", "guard", b"guard", "path", b"path", "remote", b"remote", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -391,6 +405,7 @@ class PurgeResponse(_message.Message):
     WORKSPACES_FIELD_NUMBER: _builtins.int
     TURNS_FIELD_NUMBER: _builtins.int
     FORGOTTEN_FIELD_NUMBER: _builtins.int
+    REMOTES_FIELD_NUMBER: _builtins.int
     versions: _builtins.int
     """How many different contents were found."""
     calls: _builtins.int
@@ -409,6 +424,10 @@ class PurgeResponse(_message.Message):
     def forgotten(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The deleted workspaces that are forks or held them, and can no longer be brought back."""
 
+    @_builtins.property
+    def remotes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In the last message: the URLs of the remotes that the purge has reached."""
+
     def __init__(
         self,
         *,
@@ -418,10 +437,11 @@ class PurgeResponse(_message.Message):
         workspaces: _abc.Iterable[_builtins.str] | None = ...,
         turns: _builtins.int = ...,
         forgotten: _abc.Iterable[_builtins.str] | None = ...,
+        remotes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "forgotten", b"forgotten", "holders", b"holders", "turns", b"turns", "versions", b"versions", "workspaces", b"workspaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "forgotten", b"forgotten", "holders", b"holders", "remotes", b"remotes", "turns", b"turns", "versions", b"versions", "workspaces", b"workspaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -67,10 +67,14 @@ def find_turn(txn: Txn, workspace: Workspace, number: int) -> turns.Turn:
     return turn
 
 
-def resolve(reader: Reader, workspace: Workspace, selector: str) -> ObjectId:
-    """Return the commit that `selector` names, which is always in the workspace's own history."""
-    with reader.db.read() as txn:
-        pointer = workspaces.pointer(txn, workspace)
+def resolve(reader: Reader, workspace: Workspace, selector: str, pointer: Pointer | None = None) -> ObjectId:
+    """Return the commit that `selector` names, which is always in the workspace's own history.
+
+    `pointer` is for a workspace that is not in this store.
+    """
+    if pointer is None:
+        with reader.db.read() as txn:
+            pointer = workspaces.pointer(txn, workspace)
     back = _BACK.fullmatch(selector)
     if back is None:
         return _resolve(reader, workspace, pointer, selector)

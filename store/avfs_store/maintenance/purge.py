@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -70,7 +71,15 @@ def family_of(db: Database, workspace: Workspace) -> list[Workspace]:
 class Purge:
     """A plan to purge one path. Nothing changes until `execute`, and no collection may run in between."""
 
-    def __init__(self, db: Database, family: list[Workspace], path: bytes, pace: Pace) -> None:
+    def __init__(
+        self,
+        db: Database,
+        family: list[Workspace],
+        path: bytes,
+        pace: Pace,
+        elsewhere: Iterable[tuple[Reader, State]] = (),
+    ) -> None:
+        """`elsewhere` are further states of the family, each with a reader for it, such as those in a remote."""
         self._db, self._reader, self._pace = db, Reader(db), pace
         self._family, self._path = {workspace.id: workspace for workspace in family}, path
         self._redactor = redaction.Redactor()
@@ -80,14 +89,15 @@ class Purge:
             self._all = [(found, workspaces.pointer(txn, found)) for found in workspaces.every(txn)]
             self._deleted = [(record.workspace, record.pointer) for record in deleted.every(txn)]
             deleted_forks = {found.id for found, _ in self._deleted if workspaces.descends(txn, found.id, family[0].id)}
-        if not self._find_versions():
+        if not self._find_versions(elsewhere):
             raise NotFound(
                 f"no path {quoted(path)} in {family[0].name}, its history or its forks",
                 "paths are counted from the workspace's root; 'avfs gc --compact' erases what no commit holds",
                 reason=Reason.NO_SUCH_PATH,
             )
         searched = [*self._all, *self._deleted]
-        self._records = QuotingRecords(db, self._redactor.masker(), [found.id for found, _ in searched], pace)
+        self.chunks, self.masker = frozenset(self._chunks), self._redactor.masker()
+        self._records = QuotingRecords(db, self.masker, [found.id for found, _ in searched], pace)
         self._other_paths = self._find_other_paths(searched)
         self._holding_ids = {*self._other_paths, *(record.workspace_id for record in self._records.found)}
         doomed = self._holding_ids | deleted_forks
@@ -145,11 +155,13 @@ class Purge:
             if not commits.is_pruned(self._reader, commit_id):
                 yield commit.state
 
-    def _find_versions(self) -> bool:
+    def _find_versions(self, elsewhere: Iterable[tuple[Reader, State]]) -> bool:
         """Collect the chunks and phrases of every version of the path, and return whether it ever existed."""
         seen, exists = IdSet(), False
-        for state in self._states(pointer for workspace, pointer in self._all if workspace.id in self._family):
-            top = trees.find(self._reader, state.root, self._path)
+        here = self._states(pointer for workspace, pointer in self._all if workspace.id in self._family)
+        # Those elsewhere first: after an interrupted purge, only they still have the bytes.
+        for reader, state in chain(elsewhere, ((self._reader, state) for state in here)):
+            top = trees.find(reader, state.root, self._path)
             exists |= top is not None
             waiting = [top] if top else []
             while waiting:
@@ -157,12 +169,12 @@ class Purge:
                 if not entry.content or not seen.add(entry.content):
                     continue
                 if entry.is_folder:
-                    waiting += trees.children(self._reader, entry)
+                    waiting += trees.children(reader, entry)
                     continue
                 self.versions += 1
-                self._chunks.update(extent.chunk for extent in files.extents(self._reader, entry))
+                self._chunks.update(extent.chunk for extent in files.extents(reader, entry))
                 with suppress(Purged, Damaged):
-                    self._redactor.learn(files.read(self._reader, entry, 0, redaction.MAX_FILE_BYTES))
+                    self._redactor.learn(files.read(reader, entry, 0, redaction.MAX_FILE_BYTES))
                 self._pace()
         return exists
 

@@ -44,9 +44,9 @@ class QuotingRecords:
         for workspace_id, call_number, turn_number, _ in self.found:
             with self._db.write() as txn:
                 if call_number and (call := calls.get(txn, workspace_id, call_number)):
-                    calls.put(txn, workspace_id, self._redacted_call(call))
+                    calls.put(txn, workspace_id, redacted_call(call, self._masker))
                 if turn_number and (turn := turns.get(txn, workspace_id, turn_number)):
-                    turns.put(txn, workspace_id, self._redacted_turn(turn))
+                    turns.put(txn, workspace_id, redacted_turn(turn, self._masker))
             if call_number:
                 journals.redact(self._db, workspace_id, call_number, self._masker.mask, self._pace)
         for key in self._event_keys:
@@ -61,11 +61,11 @@ class QuotingRecords:
     def _search(self, workspace_id: WorkspaceId) -> None:
         for call in calls.timeline(self._db, workspace_id):
             self._pace()
-            if self._redacted_call(call) != call:
+            if redacted_call(call, self._masker) != call:
                 self.found.add(Record(workspace_id, call=call.number))
         for turn in turns.listing(self._db, workspace_id):
             self._pace()
-            if self._redacted_turn(turn) != turn:
+            if redacted_turn(turn, self._masker) != turn:
                 self.found.add(Record(workspace_id, turn=turn.number))
         for passage in journals.line_groups(self._db, workspace_id):
             self._pace()
@@ -86,19 +86,6 @@ class QuotingRecords:
                 self.found.update(quoting)
                 self._event_keys.append(key)
 
-    def _redacted_call(self, call: Call) -> Call:
-        text, json_text = self._masker.text, self._masker.json_text
-        return replace(
-            call,
-            input=json_text(call.input),
-            output=json_text(call.output),
-            error=text(call.error),
-            command=text(call.command),
-        )
-
-    def _redacted_turn(self, turn: Turn) -> Turn:
-        return replace(turn, prompt=turn.prompt and self._masker.text(turn.prompt))
-
     def _redact_receipts(self) -> None:
         """Redact the copies of calls and turns that are kept as the answers to retries."""
         for key, value in self._db.rows(Table.REQUESTS):
@@ -118,3 +105,17 @@ class QuotingRecords:
             name: self._masker.value(item) if name in _TEXT_FIELDS else self._redacted_result(item)
             for name, item in result.items()
         }
+
+
+def redacted_call(call: Call, masker: PhraseMasker) -> Call:
+    return replace(
+        call,
+        input=masker.json_text(call.input),
+        output=masker.json_text(call.output),
+        error=masker.text(call.error),
+        command=masker.text(call.command),
+    )
+
+
+def redacted_turn(turn: Turn, masker: PhraseMasker) -> Turn:
+    return replace(turn, prompt=turn.prompt and masker.text(turn.prompt))

@@ -20,7 +20,7 @@ from avfs_store.packs import encryption, incoming, manifest, object_frames, outg
 from avfs_store.packs.frames import HEADER_BYTES, Frame, Header, Pack, decoded
 from avfs_store.packs.incoming import Receiver
 from avfs_store.packs.manifest import Manifest
-from avfs_store.packs.outgoing import FileCheck, RemoteContents
+from avfs_store.packs.outgoing import FileCheck
 
 _WHAT = "the bundle"
 
@@ -42,7 +42,7 @@ def write(
         pointer, cutoff = _pointer_at(writer, workspace, pointer, head)
         with writer.db.read() as txn:
             marks = replicated_tables.marks(txn, workspace, pointer)
-    with outgoing.planned(writer, pointer, depth, RemoteContents(), check_file) as plan:
+    with outgoing.planned(writer, pointer, depth, None, check_file) as plan:
         yield pack.header.encode()
         yield pack.add(Frame.MANIFEST, msgspec.msgpack.encode(manifest.describe(workspace, pointer, plan.pruned)))
         for _, frame in outgoing.frames(writer, plan):

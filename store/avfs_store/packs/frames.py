@@ -30,8 +30,9 @@ class Frame(enum.IntEnum):
     ROWS = 2
     MANIFEST = 3
     INDEX = 4
-    POINTER = 5
+    RECORD = 5
     END = 6
+    HINTS = 7
 
 
 class Header(NamedTuple):
@@ -108,6 +109,16 @@ class Pack:
         if payload is None or (expected and frame[0] != expected):
             raise Damaged(f"{self.what} is damaged at byte {offset:,}")
         return payload
+
+    def open_all(self, offset: int, data: bytes, expected: Frame) -> list[bytes]:
+        """Verify the frames that lay from `offset` on, and return their payloads. Any after the first are hints."""
+        payloads: list[bytes] = []
+        start = 0
+        while start < len(data) or not payloads:
+            end = start + _HEAD.size + int.from_bytes(data[start + 1 : start + _HEAD.size], "big")
+            payloads.append(self.open(offset + start, data[start:end], Frame.HINTS if payloads else expected))
+            start = end
+        return payloads
 
     def frames(self, read: Callable[[int], bytes]) -> Iterator[tuple[Frame, bytes]]:
         """Yield each frame's kind and payload, up to the end frame. `read` returns fewer bytes only at the end."""

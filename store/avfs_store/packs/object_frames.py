@@ -88,6 +88,13 @@ class _Builder:
         return ObjectFrame(self._compressed, msgspec.msgpack.encode(self._compressed))
 
 
+def repacked(objects: list[PackedObject]) -> ObjectFrame:
+    """Make a frame of some of the objects that `decode` gave for one frame."""
+    payload = msgspec.msgpack.encode([(object_id, bytes(value)) for object_id, value in objects])
+    is_solid = any(isinstance(value, Uncompressed) for _, value in objects)
+    return ObjectFrame(objects, zstandard.compress(payload, _LEVEL) if is_solid else payload)
+
+
 def decode(payload: bytes, what: str) -> list[PackedObject]:
     """Decode an untrusted frame. Raises Damaged, naming `what`. No object is verified against its id yet."""
     if not payload.startswith(zstandard.FRAME_HEADER):

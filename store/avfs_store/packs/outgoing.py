@@ -16,6 +16,7 @@ from avfs_store.history.workspaces import Pointer
 from avfs_store.maintenance import object_graph
 from avfs_store.packs import object_frames
 from avfs_store.packs.object_frames import ObjectFrame, Origin
+from avfs_store.packs.shared_objects import SharedObjects
 from avfs_store.tree import paths, trees
 from avfs_store.tree.entries import Entry
 
@@ -32,18 +33,20 @@ class OutgoingFile(NamedTuple):
     path: bytes
     entry: Entry
     is_key: bool  # it is a value of the key-value state
+    is_sent: bool = False  # the other side has its content already
 
 
 FileCheck = Callable[[OutgoingFile], None]
 """A check of each file or symlink in a page to be sent. It runs before anything is sent, and refuses by raising."""
 
 
-class RemoteContents(NamedTuple):
-    """What the receiving side has already. The default is nothing."""
+class Base(NamedTuple):
+    """A commit and a map of snapshot names that the receiving side has, with all that they reach."""
 
-    objects: Container[bytes] = frozenset()
-    head: ObjectId = NOTHING  # nothing in its history needs another look
-    complete: bool = True  # having a page means having all below it
+    reader: Reader  # reads their pages, which this store may lack
+    head: ObjectId
+    names: ObjectId
+    has_purged: bool = False  # it has only a marker for some chunk of which this store has the bytes
 
 
 @dataclass
@@ -55,6 +58,14 @@ class Plan:
     history: list[Reference] = field(default_factory=list)
     pruned: list[ObjectId] = field(default_factory=list)
     origins: dict[ObjectId, Origin] = field(default_factory=dict)
+    commits: list[ObjectId] = field(default_factory=list)  # all that the base's history lacks
+
+    def object_ids(self) -> list[ObjectId]:
+        return [object_id for group in (self.chunks, self.pages, self.history) for _, object_id in group]
+
+    def leave_out(self, present: Container[bytes]) -> None:
+        for group in (self.chunks, self.pages, self.history):
+            group[:] = [reference for reference in group if reference[1] not in present]
 
 
 def commits_since(reader: Reader, heads: Iterable[ObjectId], base: ObjectId) -> list[ObjectId]:
@@ -88,40 +99,59 @@ def commits_since(reader: Reader, heads: Iterable[ObjectId], base: ObjectId) -> 
 
 @contextmanager
 def planned(
-    reader: Reader, pointer: Pointer, depth: int, remote: RemoteContents, check_file: FileCheck
+    reader: Reader,
+    pointer: Pointer,
+    depth: int,
+    base: Base | None,
+    check_file: FileCheck,
+    stateless: Container[ObjectId] = (),
 ) -> Iterator[Plan]:
-    """Give the plan of what `remote` lacks of the head, the snapshots and their history, pinned during the block.
+    """Give the plan of what `base` lacks of the head, the snapshots and their history, pinned during the block.
 
-    With `depth`, only that many of the newest commits, and the named ones, are sent with their files.
+    With `depth`, only that many of the newest commits are sent with their files. Those in `stateless` never are.
+    The head and named snapshots always are.
     """
-    kept = [*{item.commit for item in NAMES.items(reader, pointer.names)} - {pointer.head}, pointer.head]
-    new = commits_since(reader, kept, remote.head)
-    whole = {commit_id for commit_id in new[: depth or None] if not commits.is_pruned(reader, commit_id)}.union(kept)
-    states = {
-        commit_id: commits.load(reader, commit_id).state for commit_id in [*new[::-1], *kept] if commit_id in whole
-    }
-    roots = [reference for state in states.values() for reference in state.references()]
+    kept = [*_newly_named(reader, pointer.names, base) - {pointer.head}, pointer.head]
+    new = commits_since(reader, kept, base.head if base else NOTHING)
+    whole = {key for key in new[: depth or None] if key not in stateless and not commits.is_pruned(reader, key)}
+    whole.update(kept)
+    loaded = {commit_id: commits.load(reader, commit_id) for commit_id in [*new[::-1], *kept] if commit_id in whole}
+    roots = [reference for commit in loaded.values() for reference in commit.state.references()]
     with reader.pinning([*pointer.references(), *roots]) as pinned:
         if not pinned:
             raise Unavailable("part of the history was pruned just now", "try again")
-        walk = _Walk(reader, remote, check_file, with_origins=len(states) > 1)
-        for commit_id, state in states.items():
-            for folder in (state.root, state.kv):
-                walk.below(folder.references(), walk.plan.pages, commit_id, is_key=folder is state.kv)
+        shared = SharedObjects(reader, base.reader if base else reader, only_unchanged=bool(base and base.has_purged))
+        walk, walked = _Walk(reader, shared, check_file, with_origins=len(loaded) > 1), set[ObjectId]()
+        for commit_id, commit in loaded.items():
+            if base:
+                parent = next((parent for parent in commit.parents if parent in walked), base.head)
+                shared.compare(commits.load(base.reader, parent).state, commit.state)
+            for folder in (commit.state.root, commit.state.kv):
+                walk.below(folder.references(), walk.plan.pages, commit_id, is_key=folder is commit.state.kv)
+            walked.add(commit_id)
         plan = walk.plan
-        plan.history += [(Kind.COMMIT, commit_id) for commit_id in new[::-1] if commit_id not in remote.objects]
+        plan.commits = new[::-1]
+        plan.history += [(Kind.COMMIT, commit_id) for commit_id in plan.commits]
+        if base:
+            shared.compare_pages(NAMES, base.names, pointer.names)
         walk.below([(Kind.NAMES, pointer.names)] if pointer.names else [], plan.history, pointer.head, is_key=False)
         plan.origins |= {commit_id: Origin(b"", commit_id) for commit_id in new}
         plan.pruned = [commit_id for commit_id in new if commit_id not in whole]
         yield plan
 
 
+def _newly_named(reader: Reader, names: ObjectId, base: Base | None) -> set[ObjectId]:
+    if base is None:
+        return {item.commit for item in NAMES.items(reader, names)}
+    return {item.commit for _, _, item in NAMES.differences(base.reader, base.names, names) if item}
+
+
 class _Walk:
-    def __init__(self, reader: Reader, remote: RemoteContents, check_file: FileCheck, *, with_origins: bool) -> None:
+    def __init__(self, reader: Reader, shared: Container[bytes], check_file: FileCheck, *, with_origins: bool) -> None:
         self._with_origins = with_origins
         self._large_files: set[bytes] = set()
         self._reader = reader
-        self._remote = remote
+        self._shared = shared
         self._check_file = check_file
         self._seen: set[ObjectId] = set()
         self.plan = Plan()
@@ -131,17 +161,16 @@ class _Walk:
         while stack:
             reference, path = stack.pop()
             kind, object_id = reference
-            there = object_id in self._remote.objects
             if path is None:
-                pages += [] if there else [reference]
+                pages.append(reference)
                 continue
-            if kind == Kind.COMMIT or object_id in self._seen or (there and self._remote.complete):
+            if kind == Kind.COMMIT or object_id in self._seen or object_id in self._shared:
                 continue
             self._seen.add(object_id)
             if self._with_origins and not (kind == Kind.CHUNK and path in self._large_files):
                 self.plan.origins[object_id] = Origin(path, commit_id)
             if kind == Kind.CHUNK:
-                self.plan.chunks += [] if there else [reference]
+                self.plan.chunks.append(reference)
                 continue
             stack.append((reference, None))
             page = trees.TREE.page(self._reader, object_id) if kind == Kind.TREE else None
@@ -151,7 +180,7 @@ class _Walk:
             for entry in reversed(page.items):
                 inner = paths.join(path, entry.name)
                 if not entry.is_folder:
-                    self._check_file(OutgoingFile(commit_id, inner, entry, is_key))
+                    self._check_file(OutgoingFile(commit_id, inner, entry, is_key, entry.content in self._shared))
                     if entry.size > _MAX_VERSIONED_FILE:
                         self._large_files.add(inner)
                 stack += [(child, inner) for child in entry.references()]

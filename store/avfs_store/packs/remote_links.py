@@ -35,6 +35,15 @@ class Link(msgspec.Struct, frozen=True, omit_defaults=True):
     depth: int = 0
     error: str = ""
     kept_as: str = ""  # the fork that has the work which the last pull displaced
+    identity: bytes = b""  # the id by which other hosts know the workspace, if that is not its id here
+    time: int = 0  # of the last push that was made or pulled, by its owner's clock
+    sync: bool = False  # whether a snapshot or a call waits for its push
+    lease: float = 0  # seconds
+    standby: bool = False  # whether this host takes over once the owner's lease has lapsed
+    verified: int = 0  # one more than the catalog's losses when the remote was last known to be whole
+
+    def as_first_release(self) -> "Link":
+        return replace(self, identity=b"", time=0, sync=False, lease=0, standby=False, verified=0)
 
 
 LINKS = Records(Table.REMOTES, Link)

@@ -188,7 +188,7 @@ class _Events(Replicator):
         events.append(txn, destination.workspace, received)
 
 
-class _TurnRow(msgspec.Struct, array_like=True, frozen=True, kw_only=True):
+class TurnRow(msgspec.Struct, array_like=True, frozen=True, kw_only=True):
     """The nine fields of the first release's events, and then a turn."""
 
     time: int
@@ -203,6 +203,12 @@ class _TurnRow(msgspec.Struct, array_like=True, frozen=True, kw_only=True):
     turn: Turn
 
 
+def holds_turns(row: bytes) -> bool:
+    """Whether a row of events holds a turn. A frame holds only turns or only events."""
+    fields = decoded(row, list[Any], "an event")
+    return len(fields) == 10 and fields[1] == "turn"
+
+
 class _Turns(Replicator):
     """Sends each turn as an event of the kind `turn`, with the record as one more field.
 
@@ -212,12 +218,6 @@ class _Turns(Replicator):
     name = "turns"
     sent_as = "events"
     tables = (Table.TURNS, Table.OPEN_TURNS, Table.CONVERSATIONS)
-
-    @staticmethod
-    def recognises(row: bytes) -> bool:
-        """Whether a row of events holds a turn. A frame holds only turns or only events."""
-        fields = decoded(row, list[Any], "an event")
-        return len(fields) == 10 and fields[1] == "turn"
 
     def mark(self, txn: Txn, workspace: Workspace, pointer: Pointer) -> bytes:
         """Encode the last turn, then the open ones. With no turn the mark is empty, as in the first release's links."""
@@ -239,11 +239,11 @@ class _Turns(Replicator):
                 continue
             if cutoff and turn.ended > cutoff.time:
                 turn = replace(turn, ended=cutoff.time)
-            yield msgspec.msgpack.encode(_TurnRow(time=turn.started, detail=str(turn.number), turn=turn))
+            yield msgspec.msgpack.encode(TurnRow(time=turn.started, detail=str(turn.number), turn=turn))
 
     def store(self, txn: Txn, destination: Destination, rows: list[bytes]) -> None:
         for row in rows:
-            turn = decoded(row, _TurnRow, "a turn").turn
+            turn = decoded(row, TurnRow, "a turn").turn
             # Its agent stays behind on the other host.
             turn = replace(turn, ended=turn.ended or max(destination.manifest.time, turn.started))
             if not (
@@ -297,10 +297,26 @@ def store_rows(txn: Txn, destination: Destination, payloads: Iterable[bytes], *,
         name, rows = decoded(codec.decompress(payload), tuple[str, list[bytes]], "a frame of rows")
         if name not in REPLICATORS:
             raise FailedPrecondition(f"the workspace has {quoted(name)}, which this avfs cannot keep", "upgrade avfs")
-        if name == _Turns.sent_as and rows and _Turns.recognises(rows[0]):
+        if name == _Turns.sent_as and rows and holds_turns(rows[0]):
             name = _Turns.name
         if REPLICATORS[name].tables or not tables_only:
             REPLICATORS[name].store(txn, destination, rows)
+
+
+def with_events_after(payload: bytes, time: int) -> bytes:
+    """Return a payload without those of its events that had happened by some time."""
+    name, rows = decoded(codec.decompress(payload), tuple[str, list[bytes]], "a frame of rows")
+    if name != _Events.name or (rows and holds_turns(rows[0])):
+        return payload
+    kept = [row for row in rows if decoded(row, Event, "an event").time > time]
+    return codec.compress(msgspec.msgpack.encode((name, kept)))
+
+
+def calls_in(payloads: Iterable[bytes]) -> dict[int, Call]:
+    """Return the calls in some payloads, by number, as they were last sent."""
+    frames = (decoded(codec.decompress(payload), tuple[str, list[bytes]], "a frame of rows") for payload in payloads)
+    found = (decoded(row, Call, "a call") for name, rows in frames if name == _Calls.name for row in rows)
+    return {call.number: call for call in found}
 
 
 def tables() -> list[Table]:

@@ -3,7 +3,7 @@
 Record 1 and the last record are not stored: they are the call's beginning and end.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -46,9 +46,13 @@ def line_groups(db: Database, prefix: bytes) -> Iterator[dict[bytes, Output]]:
 
     A line can be split anywhere between records, so search groups and not single records.
     """
+    return grouped_by_line((found, OUTPUTS.decode(value)) for found, value in db.rows(Table.JOURNALS, prefix))
+
+
+def grouped_by_line(records: Iterable[tuple[bytes, Output]]) -> Iterator[dict[bytes, Output]]:
+    """Do what `line_groups` does for any records, given in order of key."""
     waiting: dict[tuple[bytes, bool], tuple[dict[bytes, Output], int]] = {}
-    for found, value in db.rows(Table.JOURNALS, prefix):
-        output = OUTPUTS.decode(value)
+    for found, output in records:
         passage, size = waiting.pop(stream := (found[:-8], output.stderr), ({}, 0))
         passage[found] = output
         size += len(output.data)
@@ -75,12 +79,19 @@ def redact(
     """Rewrite a call's output through `redacted`. Records keep their numbers, so some may be emptied."""
     for passage in line_groups(db, workspace_id + number_key(call)):
         pace()
-        original = joined(passage)
-        if (data := redacted(original)) == original:
-            continue
-        with db.write() as txn:
-            for left, (found, output) in zip(range(len(passage), 0, -1), passage.items(), strict=True):
-                size = len(data) if left == 1 else data.rfind(b"\n", 0, len(output.data)) + 1
-                if txn.get(Table.JOURNALS, found) is not None:
-                    OUTPUTS.put(txn, found, replace(output, data=data[:size]))
-                data = data[size:]
+        if changed := redacted_passage(passage, redacted):
+            with db.write() as txn:
+                for found, output in changed.items():
+                    if txn.get(Table.JOURNALS, found) is not None:
+                        OUTPUTS.put(txn, found, output)
+
+
+def redacted_passage(passage: dict[bytes, Output], redacted: Callable[[bytes], bytes]) -> dict[bytes, Output]:
+    """Return the records of a group from `line_groups` as `redacted` leaves them, or none if it changes nothing."""
+    original, changed = joined(passage), {}
+    if (data := redacted(original)) == original:
+        return {}
+    for left, (found, output) in zip(range(len(passage), 0, -1), passage.items(), strict=True):
+        size = len(data) if left == 1 else data.rfind(b"\n", 0, len(output.data)) + 1
+        changed[found], data = replace(output, data=data[:size]), data[size:]
+    return changed

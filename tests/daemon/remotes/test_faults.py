@@ -22,7 +22,7 @@ def test_a_small_edit_costs_a_small_push(ws, s3, proxy):
     ws.write("d/7", "edited")
     proxy.seen.clear()
     pushed = ws.push()
-    assert pushed.requests == len(proxy.seen) <= 6
+    assert pushed.requests == len(proxy.seen) <= 10
     assert pushed.size == sum(size for _, _, size in proxy.seen) < 20_000
 
 
@@ -37,7 +37,8 @@ def test_a_push_survives_the_loss_of_each_first_answer(ws, s3, proxy):
     proxy.meddle = lambda *request: request[2] if request[:2] in answered else answered.add(request[:2]) or 503
     ws.write("a", "1")
     assert ws.push(s3.url, options=s3.options).head == ws.head
-    assert len({path for method, path, _ in proxy.seen if method == "PUT" and "/workspaces/" in path}) == 1
+    proposal_and_confirmation = {path for method, path, _ in proxy.seen if method == "PUT" and "/workspaces/" in path}
+    assert len(proposal_and_confirmation) == 2
 
 
 def test_wrong_credentials_are_an_error(ws, s3):

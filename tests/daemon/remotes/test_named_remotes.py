@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound
+from avfs_common.errors import FailedPrecondition, InvalidArgument
 from avfs_daemon import config
 from avfs_daemon.remotes.named_remotes import Resolved, name_of, resolve
 
@@ -49,7 +49,7 @@ def test_a_remote_without_credentials_has_the_daemons_role_but_not_its_keys(load
 
 
 def test_an_unknown_name_gets_a_suggestion(load):
-    with pytest.raises(NotFound, match="did you mean 'fleet'"):
+    with pytest.raises(InvalidArgument, match="did you mean 'fleet'"):
         resolve(load(FLEET), "Flet")
 
 

@@ -1,7 +1,9 @@
 """Commands that merge into a workspace: `merge` and `undo`."""
 
+from functools import partial
+
 import avfs
-from avfs.cli import options
+from avfs.cli import options, remote_options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.invocation import BadUsage, Invocation
 from avfs.cli.output import counted
@@ -16,21 +18,24 @@ _LAST = object()
     merges.RESOLUTION,
     arg("--base", metavar="REV", help="compare both sides with this commit, not with their common ancestor"),
     *merges.REPORTING,
+    arg("--remote", metavar="URL", help=f"REV is in this remote: {remote_options.WHERE}"),
+    *remote_options.ACCESS,
     changes=True,
-    example="avfs merge agent-2 --into agent-1\navfs merge agent-2@green --into agent-1 --dry-run --patch",
+    example="avfs merge agent-2 --into agent-1\navfs merge agent-2@green --into agent-1 --dry-run --patch\n"
+    "avfs merge try-a --remote s3://my-bucket/agents --into template",
 )
 def run_merge(cli: Invocation, args: Arguments) -> None:
     """Prints a line for each change. With conflicts it prints those, changes nothing and exits 3."""
-    source, target = cli.target(args.revision), cli.workspace(args.into)
+    if args.remote is None:
+        remote_options.check_unused(args)
+        source, target = cli.target(args.revision), cli.workspace(args.into)
+        merge = partial(target.merge, source.revision or source.workspace)
+    else:
+        merge = partial(
+            cli.workspace(args.into).merge_remote, args.revision, args.remote, **remote_options.access(args)
+        )
     base = None if args.base is None else cli.target(args.base)
-    merges.run(
-        cli,
-        args,
-        target.merge,
-        revision=source.revision or source.workspace,
-        base=base and (base.revision or base.workspace),
-        resolve=merges.resolution(args),
-    )
+    merges.run(cli, args, merge, base=base and (base.revision or base.workspace), resolve=merges.resolution(args))
 
 
 @command(

@@ -2,35 +2,27 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentTypeError, BooleanOptionalAction
+from argparse import BooleanOptionalAction
 
-from avfs.cli import key_files, options
-from avfs.cli.command import Arguments, arg, command, flag
+from avfs.cli import options, remote_options
+from avfs.cli.command import Arguments, arg, command, flag, one_of
 from avfs.cli.invocation import Invocation
 from avfs.cli.output import counted, size_text
 from avfs.cli.views.remotes import summary
 
-
-def _setting(word: str) -> tuple[str, str]:
-    name, equals, value = word.partition("=")
-    if not (name and equals):
-        raise ArgumentTypeError("it is not NAME=VALUE")
-    return name, value
-
-
-_URL = arg("url", metavar="URL", nargs="?", help="s3://, gs://, az:// or file://; by default the one used last")
-ACCESS = (
-    arg("--option", metavar="K=V", type=_setting, action="append", default=[], help="of the back end, as endpoint=URL"),
-    key_files.option("the key that the remote is encrypted with"),
+_URL = arg("url", metavar="URL", nargs="?", help=f"{remote_options.WHERE}; by default the one used last")
+_REMOTE = (
+    *remote_options.ACCESS,
+    arg("--remote-name", metavar="NAME", help="the workspace's name in the remote, if that differs"),
 )
-_REMOTE = (*ACCESS, arg("--remote-name", metavar="NAME", help="the workspace's name in the remote, if that differs"))
 
 
 @command(
     options.ONLY_WORKSPACE,
     _URL,
-    arg("--auto", action=BooleanOptionalAction, help="from now on, push after each snapshot and call"),
+    *remote_options.PUSHING,
     arg("--depth", metavar="N", type=options.count, help="send the files of only the newest N commits; 0 for all"),
+    flag("--repair", "read all of the workspace in the remote, and send again what is lost or damaged"),
     flag("--allow-secrets", "go ahead even if a secret would go along"),
     *_REMOTE,
     changes=True,
@@ -43,16 +35,18 @@ def run_push(cli: Invocation, args: Arguments) -> None:
     with cli.out.progress(f"Pushing {workspace.name}", "objects") as progress:
         pushed = workspace.push(
             args.url,
-            auto=args.auto,
+            **remote_options.pushing(args),
+            repair=args.repair,
             depth=args.depth,
             allow_secrets=args.allow_secrets,
-            key=args.key,
-            options=dict(args.option),
+            **remote_options.access(args),
             remote_name=args.remote_name,
             progress=progress,
             **cli.guard,
         )
     cli.out.result(pushed, pushed.head)
+    if pushed.repaired:
+        cli.out.notice("the remote had lost part of the workspace, which has been sent again")
     if cli.out.is_terminal and not args.json:
         cli.out.notice(f"sent {counted(pushed.objects, 'object')}, {size_text(pushed.size)}")
 
@@ -60,7 +54,13 @@ def run_push(cli: Invocation, args: Arguments) -> None:
 @command(
     options.WORKSPACE,
     _URL,
-    flag("--take-over", "become its owner, so that the old owner can no longer push"),
+    one_of(
+        flag("--take-over", "become its owner, so that the old owner can no longer push"),
+        flag("--if-lapsed", "take over if the owner's lease has lapsed, and otherwise exit with 3"),
+    ),
+    arg(
+        "--standby", action=BooleanOptionalAction, help="from now on keep pulling, and take over once the lease lapses"
+    ),
     flag("--lazy", "mount at once; files are fetched when they are read, and in the background"),
     *_REMOTE,
     options.PLACEMENT,
@@ -76,9 +76,10 @@ def run_pull(cli: Invocation, args: Arguments) -> None:
             name,
             args.url,
             take_over=args.take_over,
+            if_lapsed=args.if_lapsed,
+            standby=args.standby,
             lazy=args.lazy,
-            key=args.key,
-            options=dict(args.option),
+            **remote_options.access(args),
             remote_name=args.remote_name,
             at=args.at,
             mount=not args.no_mount,

@@ -54,6 +54,7 @@ def run_usage(cli: Invocation, args: Arguments) -> None:
     arg("--history-limit", metavar="SIZE", type=options.size, help="drop WS's oldest until the rest hold no more"),
     arg("--events-older-than", metavar="AGE", type=options.duration, help="drop file events older than this"),
     arg("--keep-events", metavar="N", type=options.count, help="keep the newest N events; alone, drop the rest"),
+    flag("--remote", "also in the remotes of the workspaces that this host owns; 'avfs bucket gc' frees the space"),
     _DRY_RUN,
     changes=True,
     example="avfs prune --older-than 30d --keep 100 --dry-run\navfs prune --budget 20G",
@@ -64,7 +65,7 @@ def run_prune(cli: Invocation, args: Arguments) -> None:
         name: getattr(args, name)
         for name in ("older_than", "keep", "budget", "history_limit", "events_older_than", "keep_events")
     }
-    done = cli.client().prune(_name(cli, args), **limits, dry_run=args.dry_run, **cli.guard)
+    done = cli.client().prune(_name(cli, args), **limits, remote=args.remote, dry_run=args.dry_run, **cli.guard)
     if args.json:
         cli.out.json(done)
         return
@@ -72,6 +73,8 @@ def run_prune(cli: Invocation, args: Arguments) -> None:
         cli.out.line(commit)
     what = f"{counted(len(done.commits), 'commit')} ({size_text(done.freed)}) and {counted(done.events, 'file event')}"
     cli.out.notice(f"{'would prune' if args.dry_run else 'pruned'} {what}")
+    for url in () if args.dry_run else done.remotes:
+        cli.out.notice(f"pruned in the remote too; 'avfs bucket gc {url}' frees the space there")
     if done.over_budget:
         cli.out.notice(f"what must stay is {size_text(done.over_budget)} over the budget; see 'avfs usage'")
 
@@ -80,6 +83,7 @@ def run_prune(cli: Invocation, args: Arguments) -> None:
     options.WORKSPACE,
     arg("path", metavar="PATH", help="a file, or a folder with all below it"),
     flag("--force", "purge the same bytes from other paths and workspaces too"),
+    flag("--remote", "also in its remote, with the forks that other hosts have pushed there"),
     _DRY_RUN,
     changes=True,
     example="avfs purge agent-1 .env && avfs gc --compact",
@@ -88,11 +92,15 @@ def run_purge(cli: Invocation, args: Arguments) -> None:
     """Every version goes, from the workspace, its forks, their commits, calls and prompts. It cannot be undone."""
     target = cli.live(args.workspace)
     path = target.paths([args.path])[0]
-    done = cli.client().purge(target.workspace.name, path, force=args.force, dry_run=args.dry_run, **cli.guard)
+    done = cli.client().purge(
+        target.workspace.name, path, force=args.force, remote=args.remote, dry_run=args.dry_run, **cli.guard
+    )
     what = f"{counted(done.versions, 'version')} and {counted(done.calls, 'call record')}"
     if done.turns:
         what = f"{what.replace(' and', ',')} and {counted(done.turns, 'prompt')}"
-    cli.out.result(done, f"{'would purge' if args.dry_run else 'purged'} {what} in {', '.join(done.workspaces)}")
+    cli.out.result(
+        done, f"{'would purge' if args.dry_run else 'purged'} {what} in {', '.join([*done.workspaces, *done.remotes])}"
+    )
     for holder in () if args.json else done.holders:
         record = (
             f"call {holder.call}" if holder.call else f"turn {holder.turn}" if holder.turn else f"event {holder.event}"
@@ -102,7 +110,8 @@ def run_purge(cli: Invocation, args: Arguments) -> None:
         cli.out.line(f"and the deleted workspace {name}, which then cannot be brought back")
     if not args.dry_run:
         cli.out.notice("the bytes stay in the store's file until 'avfs gc --compact', and in earlier backups")
-        cli.out.notice("a purge cannot reach what was pushed or exported, and a pull can bring that back")
+        beyond = "other hosts have pulled" if args.remote else "was pushed, without --remote,"
+        cli.out.notice(f"a purge cannot reach what {beyond} or what was exported")
 
 
 @command(

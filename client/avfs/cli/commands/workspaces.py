@@ -7,7 +7,7 @@ import sys
 import avfs
 from avfs import _wire
 from avfs._api.create import IncompleteImport
-from avfs.cli import key_files, options
+from avfs.cli import key_files, options, remote_options
 from avfs.cli.command import Arguments, arg, command, flag
 from avfs.cli.invocation import BadUsage, Invocation
 from avfs.cli.output import counted, local_time, size_text
@@ -89,24 +89,29 @@ def run_create(cli: Invocation, args: Arguments) -> None:
     options.labels("a label for each fork"),
     _QUOTA,
     _TTL,
+    arg("--remote", metavar="URL", help=f"REV is in this remote: {remote_options.WHERE}"),
+    *remote_options.ACCESS,
+    *remote_options.PUSHING,
     changes=True,
-    example="avfs fork agent-1 try-a try-b --ttl 2h\navfs fork agent-1@green agent-2",
+    example="avfs fork agent-1 try-a try-b --ttl 2h\navfs fork agent-1@green agent-2\n"
+    "avfs fork template try-a --remote s3://my-bucket/agents --auto",
 )
 def run_fork(cli: Invocation, args: Arguments) -> None:
-    """Prints each mount path. A fork of the live state includes work that no snapshot held."""
+    """Prints each mount path. A fork of the live state includes work that no snapshot held.
+
+    With --remote, each fork is in that remote too, and fetches its files when they are read.
+    """
     if args.at is not None and len(args.names) > 1:
         raise BadUsage("--at takes a single fork")
-    target = cli.target(args.revision)
-    forks = target.workspace.fork_many(
-        args.names,
-        revision=target.revision,
-        at=args.at,
-        mount=not args.no_mount,
-        labels=dict(args.labels),
-        quota=args.quota,
-        ttl=args.ttl,
-        **cli.guard,
-    )
+    settings = {"at": args.at, "mount": not args.no_mount, "labels": dict(args.labels), "quota": args.quota}
+    settings |= {"ttl": args.ttl, **cli.guard}
+    if args.remote is None:
+        remote_options.check_unused(args)
+        target = cli.target(args.revision)
+        forks = target.workspace.fork_many(args.names, revision=target.revision, **settings)
+    else:
+        settings |= remote_options.access(args) | remote_options.pushing(args)
+        forks = cli.client().fork_remote_many(args.revision, args.names, args.remote, **settings)
     _print_new(cli, forks)
 
 

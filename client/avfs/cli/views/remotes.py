@@ -15,8 +15,11 @@ def summary(remote: avfs.Remote) -> str:
         parts = [f"{remote.url} lacks the newest calls or snapshot names"]
     if not remote.owned:
         parts.append(f"host '{remote.owner}' owns it")
+        parts += ["this host stands by"] if remote.standby else []
     elif remote.auto:
-        parts.append("pushes are automatic")
+        parts.append("snapshots and calls wait for their push" if remote.sync else "pushes are automatic")
+    if remote.lease:
+        parts.append(f"the lease is {remote.lease:g} s")
     if remote.fetching:
         parts.append("files are still being fetched")
     if remote.error:

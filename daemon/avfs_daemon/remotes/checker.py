@@ -1,0 +1,94 @@
+"""Verifying that a remote has all that its workspaces need."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from avfs_common.errors import Damaged
+from avfs_daemon.remotes import pointers
+from avfs_daemon.remotes.inventory import Inventory
+from avfs_daemon.remotes.marking import Marking
+from avfs_daemon.remotes.parallel import in_parallel
+from avfs_daemon.remotes.past import Past
+from avfs_daemon.remotes.pointers import Pointers, Published
+from avfs_store.db import codec
+from avfs_store.db.ids import Kind, ObjectId, Reference
+
+
+class Problem(NamedTuple):
+    workspace: str
+    message: str
+
+
+@dataclass
+class Checked:
+    workspaces: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Checker:
+    """Reads what workspaces need, and verifies it against its ids. With `quick`, a chunk need only be in an index."""
+
+    def __init__(self, inventory: Inventory, check_cancelled: Callable[[], None], *, quick: bool) -> None:
+        self._inventory = inventory
+        self._check_cancelled = check_cancelled
+        self._quick = quick
+        self._marking = Marking(inventory, check_cancelled)
+
+    def run(self, names: Sequence[str] = ()) -> Checked:
+        """Check the named workspaces, or all. Raises `Overtaken` if a collection may be the cause of a problem."""
+        bucket, checked = self._inventory.bucket, Checked()
+
+        def newest(name: str) -> Published | None:
+            try:
+                return Pointers(bucket, name).current() if names else Pointers(bucket, name).newest().current
+            except Damaged as error:
+                checked.problems.append(Problem(name, error.message))
+                return None
+
+        found = list(filter(None, in_parallel(newest, names or pointers.every_number(bucket))))
+        checked.workspaces = len(found) + len(checked.problems)
+        self._inventory.take_stock()
+        checked.problems += [Problem(each.name, problem) for each in found if (problem := self._problem(each))]
+        if checked.problems:
+            self._inventory.check_alone()
+        return checked
+
+    def _problem(self, published: Published) -> str:
+        inventory, marking = self._inventory, self._marking
+        chunks: list[ObjectId] = []
+        marking.on_chunk = chunks.append
+        try:
+            pruned = None
+            if not published.has_logs:
+                past = Past(inventory, published)
+                past.rows()
+                pruned = frozenset(past.history().pruned)
+            marking.mark(published.roots, published.records, pruned)
+            lacking = [*marking.missing, *self._lacking(chunks), *self._lacking_commits(marking.take_new_commits())]
+            problem = inventory.lack(*lacking[0]).message if lacking else ""
+            problem += f" ({len(lacking) - 1:,} more objects are missing)" if len(lacking) > 1 else ""
+        except Damaged as error:
+            problem = error.message
+        if problem:
+            # Or the next workspace would pass over what it shares with this one.
+            self._marking = Marking(inventory, self._check_cancelled)
+        return problem
+
+    def _lacking(self, chunks: list[ObjectId]) -> list[Reference]:
+        catalog = self._inventory.catalog
+        left = {chunk for chunk in chunks if not catalog.locate(chunk)} if self._quick else set(chunks)
+        for frame in self._inventory.frames(list(left)):
+            self._check_cancelled()
+            for chunk, value in frame:
+                if value and chunk in left:
+                    codec.decode(Kind.CHUNK, chunk, value)
+                    left.remove(chunk)
+        return [(Kind.CHUNK, chunk) for chunk in sorted(left) if not catalog.is_purged(chunk)]
+
+    def _lacking_commits(self, commits: list[ObjectId]) -> list[Reference]:
+        """Marking reads commits from a log, but a fork reads them from their packs."""
+        found = self._inventory.values(
+            [key for key in commits if not (self._quick and self._inventory.catalog.locate(key))]
+        )
+        return [(Kind.COMMIT, key) for key in commits if key not in found and not self._inventory.catalog.locate(key)]

@@ -1,0 +1,156 @@
+"""Forking a workspace that is in a remote. The fork exists at once, here and there, and its objects come when read."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from avfs_common.errors import AlreadyExists, Conflict, Error, InvalidArgument, Reason
+from avfs_daemon.lifecycle import workspace_settings
+from avfs_daemon.lifecycle.create_and_delete import check_fork_names, names_at
+from avfs_daemon.lifecycle.placement import Placement
+from avfs_daemon.remotes import deletion, remote_revisions
+from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
+from avfs_daemon.remotes.conversion import converted_views
+from avfs_daemon.remotes.finder import Finder
+from avfs_daemon.remotes.lazy_fetch import LazyFetch
+from avfs_daemon.remotes.parallel import in_parallel
+from avfs_daemon.remotes.past import Past
+from avfs_daemon.remotes.pointers import Pointers, Published
+from avfs_daemon.remotes.pull import absolute_paths
+from avfs_daemon.remotes.push import Push, PushOptions
+from avfs_daemon.remotes.remote_reader import RemoteReader
+from avfs_daemon.remotes.storage import Meter
+from avfs_store.db import codec
+from avfs_store.db.database import Txn
+from avfs_store.db.ids import Kind, ObjectId
+from avfs_store.db.objects import Marker
+from avfs_store.history import commits, revisions
+from avfs_store.history.names import NAMES
+from avfs_store.history.workspaces import Pointer, Workspace
+from avfs_store.packs import families, incoming, manifest
+from avfs_store.packs.incoming import Receiver
+from avfs_store.packs.remote_links import LINKS, Link
+from avfs_store.records import receipts
+from avfs_store.records.receipts import Conditions
+
+
+class ForkOptions(NamedTuple):
+    labels: dict[str, str]
+    quota: int
+    ttl: int
+    placement: Placement
+    pushing: PushOptions
+
+
+class RemoteFork:
+    def __init__(
+        self,
+        context: RemoteContext,
+        lazy_fetch: LazyFetch,
+        options: ForkOptions,
+        meter: Meter,
+        check: Callable[[], None],
+    ) -> None:
+        """`check` is called now and then, and ends the work by raising."""
+        self._context = context
+        self._lazy_fetch = lazy_fetch
+        self._options = options
+        self._meter = meter
+        self._check_cancelled = check
+
+    def run(self, revision: str, names: Sequence[str], given: RemoteSpec, request: Conditions) -> list[Workspace]:
+        """Make a fork for each name, or none."""
+        context, options = self._context, self._options
+        parent_name, selector = revisions.parse(revision)
+        options.pushing.check()
+        check_fork_names(names, options.placement)
+        if given.name:
+            raise InvalidArgument("a fork has the same name here and in the remote", "leave out --remote-name")
+        with ExitStack() as held:
+            for name in sorted(names):
+                held.enter_context(context.lock_for(name))
+            forks = context.lifecycle.made_earlier(request)
+            for name in () if forks else names:
+                context.lifecycle.check_new(name, options.placement)
+            finder, _ = context.connect(parent_name, None, given, self._meter)
+            finder.bucket.refuse_if_old("fork a workspace")
+            if forks:
+                self._publish(finder, forks)  # The first attempt may have been killed before that.
+                return forks
+            held.enter_context(self._lazy_fetch.expecting(finder.bucket))
+            forks = self._create(finder, parent_name, selector, names, request)
+            try:
+                self._publish(finder, forks)
+            except Error:
+                self._take_back(finder, forks, request)
+                raise
+        return forks
+
+    def _create(
+        self, finder: Finder, parent_name: str, selector: str | None, names: Sequence[str], request: Conditions
+    ) -> list[Workspace]:
+        context, options = self._context, self._options
+        parent = next(converted_views(finder, parent_name)).required()
+        deletion.check_head(parent, request)
+        remote = RemoteReader(context.reader, finder)
+        commit_id = remote_revisions.resolve(remote, Past(finder, parent), selector)
+        context.pins.hold_soon(finder.bucket.url, replace(parent.roots, head=commit_id))
+        model = replace(
+            manifest.apply_settings(context.db, parent.manifest, workspace_settings.new_workspace(parent_name)),
+            known_paths=absolute_paths(parent.known_paths),
+            fork_point=commit_id,
+        )
+        forks = [workspace_settings.new_fork(model, name, options.labels, options.quota, options.ttl) for name in names]
+        ancestors = (parent.identity, *(parent.family.ancestors if parent.family else ()))
+
+        def record(txn: Txn) -> None:
+            for fork in forks:
+                families.record(txn, fork.id, families.Family(fork.id, ancestors))
+                LINKS.put(txn, fork.id, Link(finder.bucket.url, fork.name, finder.bucket.id, owned=True))
+
+        with Receiver(context.reader) as receiver:
+            start = _receive(receiver, remote, parent, commit_id)
+            return context.lifecycle.add(forks, receiver, start, options.placement, request, record)
+
+    def _publish(self, finder: Finder, forks: Sequence[Workspace]) -> None:
+        def push(fork: Workspace) -> None:
+            link = self._context.link(fork)
+            if link and not link.number:
+                try:
+                    Push(self._context, fork, self._meter, self._check_cancelled).to(
+                        finder, link, self._options.pushing, Conditions()
+                    )
+                except Conflict:
+                    raise AlreadyExists(
+                        f"{link.url} already has a workspace '{fork.name}'",
+                        f"choose another name, or run 'avfs bucket delete {link.url} {fork.name}'",
+                        reason=Reason.WORKSPACE_EXISTS,
+                    ) from None
+
+        list(in_parallel(push, forks))
+
+    def _take_back(self, finder: Finder, forks: Sequence[Workspace], request: Conditions) -> None:
+        context = self._context
+        for fork in forks:
+            with suppress(Error):
+                there = Pointers(finder.bucket, fork.name).newest().current
+                if there and there.owner == context.owner_id(fork):
+                    deletion.delete(context, finder, there, Conditions(), force=True)
+        context.lifecycle.delete(forks, True, Conditions(), permanent=True)
+        with context.db.write() as txn:
+            receipts.forget(txn, request)
+
+
+def _receive(receiver: Receiver, remote: RemoteReader, parent: Published, commit_id: ObjectId) -> Pointer:
+    """Put one commit, with markers for its files, its parents and the snapshot names, and return a fork's pointer."""
+    given = parent.manifest
+    commit = commits.load(remote, commit_id)
+    received = incoming.verified(Kind.COMMIT, commit_id, codec.encode(Kind.COMMIT, remote.load(Kind.COMMIT, commit_id)))
+    named = [(Kind.NAMES, given.names)] if given.names else []
+    receiver.mark([*received.references(), *commit.state.references(), *named], Marker.UNFETCHED)
+    receiver.take(received, check_references=False)
+    if commit_id != given.head:
+        remote.prefetch_absent(item.commit for item in NAMES.items(remote, given.names))
+    return Pointer(commit_id, commit.state, names_at(receiver, remote, given.head, given.names, commit_id))
