@@ -72,10 +72,12 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
                 page.goto(f"{server.origin}/#/{view}", wait_until="commit")
                 page.evaluate(_PAINTED, content)
 
+        # The daemon walks a history to its first commit once, which a median would hide.
+        visit(*views[f"Review {busy}"], first_review := Timings(f"Review, first after the daemon's start, {busy}"))
         trials = {name: partial(visit, *view) for name, view in views.items()}
         results = interleave(trials, rig.rounds, rig.folder)
         server.shutdown()
-    for timings in results:
+    for timings in (*results, first_review):
         yield figures.quicker(f"Page: {timings.name}", timings, under=1)
     yield figures.quicker(f"Page: merge lines after launch {busy}", merges, under=1)
 

@@ -15,7 +15,7 @@ from avfs.ui.request import Request
 _PAGE = 50
 _ABOVE_A_LINKED_CALL = 10
 _COMMITS_SEARCHED = 1000
-_FILES_SEARCHED = 200
+_FILES_SEARCHED = 100
 """In how many calls a search looks at the names of changed files, since each takes a diff."""
 _PROMPT_CHARACTERS = 400
 _ACTIONS = ("merge", "restore", "refresh", "apply")
