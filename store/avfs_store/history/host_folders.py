@@ -15,7 +15,7 @@ import msgspec
 from blake3 import blake3
 
 from avfs_store.db.database import Records, Txn
-from avfs_store.db.ids import NOTHING, ObjectId
+from avfs_store.db.ids import NOTHING, ObjectId, WorkspaceId
 from avfs_store.db.objects import Reader
 from avfs_store.db.tables import Table
 from avfs_store.db.writer import Writer
@@ -23,6 +23,10 @@ from avfs_store.history import commits, deleted, past_applies, workspaces
 from avfs_store.history.commits import Commit, State
 from avfs_store.history.past_applies import PastApply
 from avfs_store.history.workspaces import Workspace
+
+_REMEMBERED_ORIGINS = 10_000
+_origins: dict[WorkspaceId, tuple[ObjectId, ObjectId]] = {}
+"""A recent head of each workspace with its first commit, so that no history is walked to its start twice."""
 
 
 class HostFolder(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -46,6 +50,20 @@ HOSTS = Records(Table.HOSTS, HostFolder)
 def origin(reader: Reader, head: ObjectId) -> ObjectId:
     """Return the first commit of a history, which all forks of one import share."""
     return deque(commits.first_parents(reader, head), maxlen=1)[0][0]
+
+
+def remembered_origin(reader: Reader, workspace: WorkspaceId, head: ObjectId) -> ObjectId:
+    """As `origin`, but only the commits since this workspace was last asked about are read."""
+    known_head, first = _origins.get(workspace, (None, head))
+    for commit_id, commit in commits.first_parents(reader, head):
+        if commit_id == known_head:
+            break
+        if not commit.parents:
+            first = commit_id
+    if len(_origins) >= _REMEMBERED_ORIGINS:
+        _origins.clear()
+    _origins[workspace] = head, first
+    return first
 
 
 def key(first_commit: ObjectId, folder: bytes) -> bytes:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from avfs_common.errors import Pruned
 from avfs_common.git_outside import OutsideRules
-from avfs_store.db.ids import Kind, ObjectId, WorkspaceId
+from avfs_store.db.ids import Kind, ObjectId
 from avfs_store.db.objects import Reader
 from avfs_store.diff import changes
 from avfs_store.diff.changes import Change, KeyChange
@@ -23,10 +23,6 @@ from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.tree.entries import ROOT_INODE, Entry, empty_folder
 from avfs_store.tree.lookup import Lookup
 
-_REMEMBERED_ORIGINS = 10_000
-_origins: dict[WorkspaceId, tuple[ObjectId, ObjectId]] = {}
-"""A recent head of each workspace with its first commit, so that no history is walked to its start twice."""
-
 
 class Unapplied:
     """The unapplied work of one workspace, which may be a deleted one. Each part is found when it is first needed."""
@@ -34,7 +30,7 @@ class Unapplied:
     def __init__(self, reader: Reader, workspace: Workspace, pointer: Pointer, outside: OutsideRules) -> None:
         self._outside = outside
         self._reader, self._workspace, self._head, self._live = reader, workspace, pointer.head, pointer.state
-        self._first = _origin(reader, workspace.id, pointer.head)
+        self._first = host_folders.remembered_origin(reader, workspace.id, pointer.head)
         with reader.db.read() as txn:
             self.parent = workspaces.living_parent(txn, workspace.id)
             self._parents_pointer = workspaces.pointer(txn, self.parent) if self.parent else None
@@ -133,16 +129,3 @@ def _tips(repository: Repository, *prefixes: bytes, head: bool = True) -> list[b
     """Return the commits of the refs whose names have one of these prefixes, and of HEAD."""
     found = [resolve(repository.refs, value) for name, value in repository.refs.items() if name.startswith(prefixes)]
     return [*filter(None, [*found, repository.commit if head else None])]
-
-
-def _origin(reader: Reader, workspace: WorkspaceId, head: ObjectId) -> ObjectId:
-    known_head, first = _origins.get(workspace, (None, head))
-    for commit_id, commit in commits.first_parents(reader, head):
-        if commit_id == known_head:
-            break
-        if not commit.parents:
-            first = commit_id
-    if len(_origins) >= _REMEMBERED_ORIGINS:
-        _origins.clear()
-    _origins[workspace] = head, first
-    return first
