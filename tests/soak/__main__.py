@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, fields
 from pathlib import Path
 
-from tests.soak import churn, crashes, fleet, fsx, git_days, model, outside_tools, power_cuts
+from tests.soak import bucket_races, churn, crashes, fleet, fsx, git_days, model, outside_tools, power_cuts
 from tests.soak.sizes import Sizes
 from tests.support.daemons import Daemon
 
@@ -17,6 +17,7 @@ from tests.support.daemons import Daemon
 PARTS = {
     "crashes": crashes.run,
     "fleet": fleet.run,
+    "bucket": bucket_races.run,
     "model": model.run,
     "git": git_days.run,
     "power-cuts": power_cuts.run,

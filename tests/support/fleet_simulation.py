@@ -23,6 +23,7 @@ from avfs_daemon.remotes import deletion, listing, pack_writer, parallel, publis
 from avfs_daemon.remotes.checker import Checker
 from avfs_daemon.remotes.collector import Collector
 from avfs_daemon.remotes.context import RemoteSpec
+from avfs_daemon.remotes.host_records import PIN_SECONDS
 from avfs_daemon.remotes.inventory import inventory
 from avfs_daemon.remotes.lazy_fetch import LazyFetch
 from avfs_daemon.remotes.past import Past
@@ -31,6 +32,7 @@ from avfs_daemon.remotes.pull import Pull, PullOptions
 from avfs_daemon.remotes.push import Push, PushOptions
 from avfs_daemon.remotes.remote_fork import ForkOptions, RemoteFork
 from avfs_daemon.remotes.storage import Entry, Meter, Storage
+from avfs_daemon.workers import supervisor
 from avfs_daemon.workspace.operation import Operation
 from avfs_store.db import fetching
 from avfs_store.db.tables import Table, number_key
@@ -45,6 +47,7 @@ from tests.support.store import entry_for
 URL = "s3://simulated/fleet"
 UNMOUNTED = Placement(False, b"")
 _PATHS = ("a", "b", "d/e", "d/f")
+_STEP_SECONDS = 0.25  # so that a long pause outlasts a proposal and a pin
 _CONTENTS = 6  # so few that pushes keep finding their chunks in the packs of deleted and pruned commits
 
 
@@ -101,6 +104,7 @@ class _Backend:
             self._simulation.first_writers.setdefault(path, self._host)
             return True
 
+        self._simulation.may_stall(self._host, path)
         return self._host.request(create, changes=True)
 
     def entries(self, folder, after, limit):
@@ -157,9 +161,9 @@ class _Host:
     def workspace(self, name):
         return next((each for each in self.core.workspaces() if each.name == name), None)
 
-    def pull(self, name, *, take_over=False, lazy=False):
+    def pull(self, name, *, take_over=False, lazy=False, remote_name=""):
         pull = Pull(self.context, self.core.lazy_fetch, PullOptions(take_over, lazy, UNMOUNTED), Meter(), lambda: None)
-        pull.run(name, RemoteSpec(URL), Conditions())
+        pull.run(name, RemoteSpec(URL, name=remote_name), Conditions())
         return self.workspace(name)
 
     def read(self, commit_id):
@@ -176,8 +180,8 @@ class Simulation:
         self.counts = Counter()
         self._acknowledged = {}  # by name: each commit with its files
         self._doomed, self._pruned = set(), set()  # names that a host has tried to delete, and commits to prune
-        self._late = []
-        self._clock, self._names, self._failure = 0, 0, None
+        self._late, self._stalled = [], None
+        self._clock, self._ticks, self._names, self._failure = 0, 0, 0, None
         self._back = threading.Semaphore(0)
 
     def run(self) -> Counter:
@@ -185,6 +189,9 @@ class Simulation:
         with ExitStack() as stack:
             for module in (parallel, pack_writer):
                 stack.enter_context(mock.patch.object(module, "ThreadPoolExecutor", _InlinePool))
+            stack.enter_context(mock.patch("os.urandom", random.Random(f"ids {self._seed}").randbytes))
+            stack.enter_context(mock.patch("time.time_ns", self._now))
+            stack.enter_context(mock.patch.object(supervisor, "ForkServer"))  # Nothing is mounted.
             stack.enter_context(mock.patch.object(publishing, "_PAUSE_SECONDS", 0))
             stack.enter_context(mock.patch.object(LazyFetch, "_start", lambda _: None))
             stack.enter_context(mock.patch.object(fetching, "request", self._fetch))
@@ -202,14 +209,20 @@ class Simulation:
             self._pull_everything()
         return self.counts
 
+    def _now(self):
+        self._ticks += 1
+        return 10**18 + int(self._clock * _STEP_SECONDS * 1e9) + self._ticks
+
     def request(self, host, perform, changes):
         """Wait for a host's turn, and make its request with whatever fault the seed has for it."""
         if not host.has_crashed:
-            if self.random.random() < (0.12 if changes else 0.01):
+            if host.wakes_at <= self._clock and self.random.random() < (0.12 if changes else 0.01):
                 host.wakes_at = self._clock + self.random.choice((20, 100, 400))
                 self.counts["pauses"] += 1
             self._back.release()
             host.turn.acquire()
+        if self._stalled and self._stalled[0] is host:
+            self._stalled = None
         self.counts["requests"] += 1
         fate = self.random.random() * (1 if changes else 10)
         if host.has_crashed or self._failure or fate < 0.01:
@@ -228,9 +241,22 @@ class Simulation:
             return perform()
         return answer
 
+    def may_stall(self, host, path):
+        """Now and then, stop a host before it creates a pointer, until another's of that number has come and gone."""
+        if (
+            host in self._hosts[:3]
+            and not self._stalled
+            and path.startswith("workspaces/")
+            and self.random.random() < 0.1
+        ):
+            host.wakes_at, self._stalled = self._clock + 1000, (host, path)
+            self.counts["stalls"] += 1
+
     def remove(self, paths):
         for path in paths:
             self.counts[f"deleted {path.partition('/')[0]}"] += self.files.pop(path, None) is not None
+            if self._stalled and self._stalled[1] == path:
+                self._stalled[0].wakes_at = self._clock
         self._inspect()
 
     def _take_turns(self):
@@ -258,8 +284,9 @@ class Simulation:
     def _live(self, host, is_collector):
         host.turn.acquire()
         try:
-            for _ in range(self._steps // 2 if is_collector else self._steps):
+            for _ in range(self._steps):
                 host.has_crashed = False
+                host.wakes_at = self._clock + (self.random.randrange(200) if is_collector else 0)
                 with suppress(_Crash):
                     self._act(host, self._collect if is_collector else self._work)
         except BaseException as failure:
@@ -295,9 +322,11 @@ class Simulation:
             self._create(host)
         elif mine and choice < 0.55:
             self._push(host, host.workspace(self.random.choice(mine)), prune=choice < 0.15)
-        elif choice < 0.85:
+        elif choice < 0.8:
             self._take_over(host, self.random.choice(living))
-        elif choice < 0.93:
+        elif choice < 0.85:
+            self._follow(host, self.random.choice(living))
+        elif choice < 0.92:
             self._fork(host, self.random.choice(living))
         else:
             self._doomed.add(name := self.random.choice(living))
@@ -336,6 +365,19 @@ class Simulation:
         workspace = host.pull(name, take_over=True, lazy=self.random.random() < 0.5)
         self._acknowledge(host, workspace, "takeovers", {})
         self._read_back(host, workspace)
+
+    def _follow(self, host, name):
+        """Read a workspace lazily, while others may delete it. Nothing renews the pin here, so it holds for a while."""
+        began, faults = self._clock, self.counts["late requests"]
+        workspace = host.pull(self._new_name(), lazy=True, remote_name=name)
+        host.wakes_at = self._clock + 200
+        try:
+            host.read(host.core.pointer(workspace).head)
+        except Damaged as error:
+            has_lapsed = (self._clock - began) * _STEP_SECONDS >= PIN_SECONDS
+            if not has_lapsed and faults == self.counts["late requests"]:
+                raise Violation(f"seed {self._seed}: a pin of {host.name} did not hold: {error.message}") from error
+        self.counts["lazy reads"] += 1
 
     def _fork(self, host, parent):
         options = ForkOptions({}, 0, 0, UNMOUNTED, PushOptions())

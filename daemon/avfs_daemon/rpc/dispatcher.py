@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Protocol
 
 from google.protobuf.descriptor import MethodDescriptor
@@ -117,10 +118,14 @@ class Dispatcher:
         """Run a method that has one response, and return it."""
         with self._running(method, request) as (caller, context, argument):
             request_id = argument.guard.request_id if method.is_guarded else ""
+            first = argument
+            if method.descriptor.client_streaming and method.rule and method.rule.commits:
+                first = next(argument, method.input_type())
+                argument = chain([first], argument)
             # A retry that overtakes the first attempt must find its result, not its half-made effects.
             with self._request_ids.turn(request_id) if request_id else nullcontext():
                 response: Message = context.run(self._call, method, argument, caller)
-            context.run(self._wait_for_push, method, argument)
+            context.run(self._wait_for_push, method, first)
         return response
 
     def stream(self, method: Method, request: Request) -> Generator[Message, None, None]:
@@ -146,7 +151,7 @@ class Dispatcher:
         if method.rule and method.rule.commits and not _is_dry_run(request):
             for field in method.rule.writes:
                 for name in required_access.values(request, field):
-                    self._core.pushes.wait_for(name)
+                    self._core.pushes.wait_for(name.partition("@")[0])
 
     @contextmanager
     def _running(self, method: Method, request: Request) -> Iterator[tuple[Caller, contextvars.Context, Any]]:

@@ -113,7 +113,7 @@ class Files(Service):
                 guard = _covering(guard, content_hash.digest())
             return api.UploadResponse(size=self.core.supervisor.perform(workspace, operation, guard))
 
-    @rule(writes="workspace")
+    @rule(writes="workspace", commits=True)
     def edit(self, requests: Iterator[api.EditRequest], caller: Caller) -> api.EditResponse:
         first = next(requests, api.EditRequest())
         options = api.EditRequest()
