@@ -31,6 +31,7 @@ test-outside: venv-dev ## run avfs with other people's programs, at pinned versi
 	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal -m outside $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
 	$(if $(ARGS),,scripts/test-frameworks -k 'not (makers_suite and remote)' --numprocesses $$(($$(nproc) + 1)) --dist worksteal)
+	$(if $(ARGS),,scripts/test-ray)
 
 # Each part has a guest of its own, and two run at once.
 test-vm: venv-dev ## run avfs in a Debian guest under QEMU; ARGS='-k nfs' picks a part
@@ -59,6 +60,8 @@ lock: $(BIN)/uv ## bring the locks in line with pyproject.toml; ARGS=--upgrade m
 		--output-file requirements.lock $(ARGS)
 	$(BIN)/uv pip compile pyproject.toml --group frameworks --universal --python-version 3.11 --no-header --quiet \
 		--no-annotate --output-file tests/outside/frameworks/requirements.lock $(ARGS)
+	$(BIN)/uv pip compile pyproject.toml --group ray --universal --python-version 3.11 --no-header --quiet \
+		--no-annotate --output-file tests/outside/ray_cluster/requirements.lock $(ARGS)
 
 bench: venv-dev ## measure avfs beside its peers; ARGS=--help lists the groups
 	@scripts/install-system-packages bench
