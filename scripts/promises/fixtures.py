@@ -134,7 +134,7 @@ def _fill(client: avfs.Client) -> None:
 
 
 def _fill_history(client: avfs.Client, remote: Path) -> str:
-    """Add deltas, pruned commits, a turn, a journal, a secret, tokens and an encrypted remote. Return a token."""
+    """Add deltas, pruned commits, a turn, a journal, a secret, tokens and a collected remote. Return a token."""
     ws = client.create("history")
     ws.snapshot(name="start")
     lines = [f"{number**7}\n" for number in range(400)]
@@ -152,6 +152,11 @@ def _fill_history(client: avfs.Client, remote: Path) -> str:
     client.prune("history", keep=8)
     client.gc()
     ws.push(remote.as_uri(), key=REMOTE_KEY)
+    ws.snapshot(name="collected")
+    ws.push()
+    client.gc_bucket(remote.as_uri(), grace=0)
+    ws.snapshot(name="after-the-collection")
+    ws.push()
     ws.forget_remote()
     client.set_secret("KEY", SECRET, grants=["history"])
     client.create_token(admin=True, note="for the fixture")

@@ -76,6 +76,7 @@ class Catalog:
             with self._writing():
                 if generation != self.generation:
                     self._clear()
+                    self._sql.execute("DELETE FROM packs")
                 self._note("generation", msgspec.msgpack.encode(generation))
             self.generation, self.is_new = generation, False
 
@@ -189,8 +190,11 @@ class Catalog:
             last = (rows[-1][0], rows[-1][4])
 
     def _clear(self) -> None:
-        for table in ("copies", "hints", "packs", "purged", "shards"):
+        for table in ("copies", "hints", "purged", "shards"):
             self._sql.execute(f"DELETE FROM {table}")
+        # Another thread may be about to add the index of a doomed pack.
+        self._sql.execute(f"DELETE FROM packs WHERE fate <> {Fate.DOOMED}")
+        self._sql.execute("UPDATE packs SET indexed = 0")
         self._note("lists", None)
 
     def _add(self, copies: Sequence[Copy], purged: Sequence[ObjectId]) -> None:

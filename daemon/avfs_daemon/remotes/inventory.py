@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from avfs_common.errors import Unavailable
+from avfs_common.errors import Damaged, Unavailable
 from avfs_daemon.remotes.bucket import Bucket
 from avfs_daemon.remotes.catalog import Catalog
 from avfs_daemon.remotes.finder import Finder
-from avfs_daemon.remotes.generations import Generation
+from avfs_daemon.remotes.generations import Generation, PackLists
 from avfs_daemon.remotes.storage import Entry, Missing
 
 SCRATCH = "scratch-"
@@ -35,8 +35,9 @@ class Inventory(Finder):
         """List the packs, and read the index of each that is new. Read the pointers first, so that none is ahead."""
         try:
             there = self.list_packs(self.began)
-        except Missing:
+        except (Missing, Damaged):
             self.check_alone()
+            self.catalog.add_lists(self.began, PackLists())
             there = self.bucket.packs()
         self.learn_shards(self.began, None)
         if len(self.catalog.shards()) < self.began.shards:

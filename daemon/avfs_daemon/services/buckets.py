@@ -31,7 +31,7 @@ class Buckets(Service):
 
     @rule(admin=True, owner=REMOTE_FIELDS)
     def list_bucket(self, request: api.ListBucketRequest, caller: Caller) -> Iterator[api.ListBucketResponse]:
-        holder = self.core.remotes.holder_id()
+        bucket, holder = self.core.remotes.reach(remote_spec(request.remote), Meter()), self.core.remotes.holder_id()
         described = (
             api.RemoteWorkspace(
                 name=found.name,
@@ -46,7 +46,7 @@ class Buckets(Service):
                 size=found.size,
                 calls=found.manifest.calls,
             )
-            for found, lease_end in listing.labelled(self._open(request.remote).bucket, dict(request.labels))
+            for found, lease_end in listing.labelled(bucket, dict(request.labels))
         )
         for batch in batches(described):
             yield api.ListBucketResponse(workspaces=batch)

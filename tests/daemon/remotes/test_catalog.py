@@ -46,6 +46,14 @@ def test_a_doomed_pack_and_a_hint_are_read_but_not_relied_on(catalog):
     assert [(key in catalog, bool(catalog.locate(key))) for key in (OBJECT, hinted)] == [(False, True)] * 2
 
 
+def test_a_doomed_pack_stays_doomed_when_damage_empties_the_catalog(catalog):
+    catalog.enter(SECOND)
+    catalog.add_lists(SECOND, PackLists(doomed=[PACK]))
+    catalog.note_loss()
+    catalog.add_index(SECOND, PACK, Index([(50, 50, OBJECT)]))
+    assert OBJECT not in catalog
+
+
 @pytest.mark.parametrize("size", [50, 20_000], ids=["merged", "with parents"])
 def test_a_log_stays_short_and_is_read_with_few_requests(catalog, folder, size):
     meter = Meter()
