@@ -72,7 +72,7 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
                 page.goto(f"{server.origin}/#/{view}", wait_until="commit")
                 page.evaluate(_PAINTED, content)
 
-        # The daemon walks a history to its first commit once, which a median would hide.
+        # Whatever the daemon works out only once, a median would hide.
         visit(*views[f"Review {busy}"], first_review := Timings(f"Review, first after the daemon's start, {busy}"))
         trials = {name: partial(visit, *view) for name, view in views.items()}
         results = interleave(trials, rig.rounds, rig.folder)

@@ -91,6 +91,7 @@ class Lifecycle:
         cause = "import" if message else "create"
         first = Commit(state, (), 0, time.time_ns(), message or "Create", cause, workspace.id, workspace.name)
         head = commits.store(writer, first)
+        workspace = replace(workspace, origin=head)
 
         def record_past(txn: Txn) -> None:
             for call in past:
@@ -119,7 +120,9 @@ class Lifecycle:
                 commit_id = self._supervisor.perform(parent, snapshot, Conditions(if_version=request.if_version)).commit
             with self._db.read() as txn:
                 pointer = workspaces.pointer(txn, parent)
-        forks = [replace(fork, fork_point=commit_id) for fork in forks]
+        # An older commit may have come by a merge, from a history with another start.
+        origin = parent.origin if commit_id == pointer.head else NOTHING
+        forks = [replace(fork, fork_point=commit_id, origin=origin) for fork in forks]
 
         def record_lineage(txn: Txn) -> None:
             for fork in forks:

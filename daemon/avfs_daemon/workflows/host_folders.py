@@ -62,7 +62,7 @@ class Folder:
         if not path.startswith(b"/") or len(path) > 4096:
             raise InvalidArgument(f"the folder {quoted(path)} is not an absolute path")
         self.core, self.workspace, self.path, self.facts = core, workspace, path, facts
-        self.origin = host_folders.remembered_origin(core.reader, workspace.id, core.pointer(workspace).head)
+        self.origin = host_folders.remembered_origin(core.reader, workspace, core.pointer(workspace).head)
         self.key = host_folders.key(self.origin, path)
         with core.db.read() as txn:
             stored = HOSTS.get(txn, self.key) or HostFolder(self.origin)

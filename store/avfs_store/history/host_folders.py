@@ -52,9 +52,11 @@ def origin(reader: Reader, head: ObjectId) -> ObjectId:
     return deque(commits.first_parents(reader, head), maxlen=1)[0][0]
 
 
-def remembered_origin(reader: Reader, workspace: WorkspaceId, head: ObjectId) -> ObjectId:
-    """As `origin`, but only the commits since this workspace was last asked about are read."""
-    known_head, first = _origins.get(workspace, (None, head))
+def remembered_origin(reader: Reader, workspace: Workspace, head: ObjectId) -> ObjectId:
+    """As `origin`, for a workspace's head. If its record does not say, its history is read only once."""
+    if workspace.origin:
+        return workspace.origin
+    known_head, first = _origins.get(workspace.id, (None, head))
     for commit_id, commit in commits.first_parents(reader, head):
         if commit_id == known_head:
             break
@@ -62,7 +64,7 @@ def remembered_origin(reader: Reader, workspace: WorkspaceId, head: ObjectId) ->
             first = commit_id
     if len(_origins) >= _REMEMBERED_ORIGINS:
         _origins.clear()
-    _origins[workspace] = head, first
+    _origins[workspace.id] = head, first
     return first
 
 

@@ -30,7 +30,7 @@ class Unapplied:
     def __init__(self, reader: Reader, workspace: Workspace, pointer: Pointer, outside: OutsideRules) -> None:
         self._outside = outside
         self._reader, self._workspace, self._head, self._live = reader, workspace, pointer.head, pointer.state
-        self._first = host_folders.remembered_origin(reader, workspace.id, pointer.head)
+        self._first = host_folders.remembered_origin(reader, workspace, pointer.head)
         with reader.db.read() as txn:
             self.parent = workspaces.living_parent(txn, workspace.id)
             self._parents_pointer = workspaces.pointer(txn, self.parent) if self.parent else None

@@ -49,6 +49,7 @@ class Workspace(msgspec.Struct, frozen=True):
     branched: ObjectId = NOTHING  # the last commit that was delivered as a git branch
     all_users: bool = False  # whether its mount admits every user, as far as the modes of its files do
     history_limit: int = 0  # for the stored bytes that only its older commits hold; 0 for none
+    origin: ObjectId = NOTHING  # the first commit of its history; empty if that must be looked for
 
     def moved_to(self, path: bytes) -> "Workspace":
         """Return the record with a new mount path. An adopted folder is wherever its workspace is mounted."""
