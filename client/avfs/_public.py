@@ -51,6 +51,7 @@ from avfs._api.sandboxes import SandboxInfo as SandboxInfo
 from avfs._api.sandboxes import SandboxProcess as SandboxProcess
 from avfs._api.secrets import Secret as Secret
 from avfs._api.space import CallCost as CallCost
+from avfs._api.space import EvictReport as EvictReport
 from avfs._api.space import GcReport as GcReport
 from avfs._api.space import PruneReport as PruneReport
 from avfs._api.space import PurgeHolder as PurgeHolder

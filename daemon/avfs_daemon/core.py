@@ -19,10 +19,13 @@ from avfs_daemon.jobs.replace_workers import ReplaceWorkersJob
 from avfs_daemon.jobs.stale_calls import StaleCallsJob
 from avfs_daemon.jobs.upgrade_store import UpgradeStoreJob
 from avfs_daemon.lifecycle.create_and_delete import Lifecycle
+from avfs_daemon.remotes.auto_evict import AutomaticEviction
 from avfs_daemon.remotes.auto_push import AutomaticPushes
 from avfs_daemon.remotes.context import RemoteContext
+from avfs_daemon.remotes.eviction import Evictor
 from avfs_daemon.remotes.lazy_fetch import LazyFetch
 from avfs_daemon.remotes.leases import Leases
+from avfs_daemon.remotes.pin_release import PinRelease
 from avfs_daemon.secrets import vault
 from avfs_daemon.system.running_output import RunningOutput
 from avfs_daemon.workers.supervisor import Supervisor
@@ -53,7 +56,6 @@ class Core:
         self.db = Database(Path(home.store))
         self.open_requests = OpenRequests(self.config.limits.streams, self.config.limits.streams_per_token)
         self.reader = Reader(self.db)
-        self.gc_job = GcJob(self.db, self.config)
         self.queries = Queries(home.store)
         self.running_output = RunningOutput()
         self.supervisor = Supervisor(self.reader, home)
@@ -62,6 +64,9 @@ class Core:
         self.edit_snapshots = EditSnapshotsJob(self.db, self.supervisor)
         self.remotes = RemoteContext(self.reader, self.supervisor, self.lifecycle, self.config)
         self.lazy_fetch = LazyFetch(self.remotes)
+        self.gc_job = GcJob(self.db, self.config, self.lazy_fetch.finish_history)
+        self.evictor = Evictor(self.remotes, self.lazy_fetch, self.gc_job.turn, self.gc_job.collect)
+        self.pin_release = PinRelease(self.remotes, self.lazy_fetch)
         self.pushes = AutomaticPushes(self.remotes)
         self.leases = Leases(self.remotes, self.lazy_fetch, self.pushes.watch)
 
@@ -82,6 +87,7 @@ class Core:
             self.edit_snapshots.watch(workspace)
         compact.remove_scratch(self.db.path)
         self.gc_job.start()
+        AutomaticEviction(self.remotes, self.lazy_fetch, self.evictor, self.pin_release).start()
         ExpiryJob(self.db, self.lifecycle).start()
         IdleUnmountJob(self.db, self.supervisor, self.lifecycle, self.config.mounts.idle_timeout).start()
 

@@ -62,6 +62,8 @@ class Remote:
     """For how many seconds the owner may be silent before another host may take over."""
     standby: bool = False
     """Whether this host takes over once that lease has lapsed."""
+    remote_only: int = 0
+    """About how many bytes of the live files are only in a remote. It is 0 while `fetching` is set."""
 
 
 class RemoteMethods(WorkspaceHandle):
@@ -162,6 +164,7 @@ class RemoteMethods(WorkspaceHandle):
             sync=found.sync,
             lease=found.lease.ToTimedelta().total_seconds() or None,
             standby=found.standby,
+            remote_only=found.remote_only,
         )
 
     def forget_remote(self, *, request_id: str | None = None, if_head: str | None = None) -> str | None:

@@ -1,6 +1,7 @@
-"""The client's methods for the store's space: usage, gc, prune, purge and backups. Sizes are in bytes."""
+"""The client's methods for the store's space: usage, gc, evict, prune, purge and backups. Sizes are in bytes."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -35,6 +36,8 @@ class WorkspaceUsage:
     files: int
     exclusive: int
     """The stored size of what no other workspace holds, history included."""
+    remote_only: int = 0
+    """How much of `logical` is only in a remote."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,22 @@ class UsageReport:
     file_size: int
     workspaces: tuple[WorkspaceUsage, ...]
     calls: tuple[CallCost, ...]
+    evicted: int = 0
+    """The size that all evicted files, history included, had in the store."""
+
+
+@dataclass(frozen=True, slots=True)
+class EvictReport:
+    """What an eviction freed, or in a dry run would free, and how much of the store is in use afterwards."""
+
+    chunks: int
+    freed: int
+    stored: int
+    over_budget: int
+    unverified: int
+    """The size of what stayed because the remote's copy is lost or damaged."""
+    skipped: tuple[str, ...]
+    """For each remote that could not be used, its URL and the reason."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +133,25 @@ class SpaceMethods(DaemonMethods):
         """Measures the store and each workspace, and names the `calls` calls that cost the most."""
         request = pb.UsageRequest(workspace=_workspace_filter(workspace), calls=min(_wire.count("calls", calls), 1000))
         parts = list(self._connection.stream("Space/Usage", request, pb.UsageResponse))
-        rows = tuple(WorkspaceUsage(w.name, w.logical, w.files, w.exclusive) for part in parts for w in part.workspaces)
+        rows = tuple(
+            WorkspaceUsage(w.name, w.logical, w.files, w.exclusive, w.remote_only)
+            for part in parts
+            for w in part.workspaces
+        )
         costs = tuple(CallCost(cost.workspace, cost.call, cost.tool, cost.stored) for cost in parts[-1].calls)
-        return UsageReport(sum(row.logical for row in rows), parts[-1].stored, parts[-1].file_size, rows, costs)
+        last = parts[-1]
+        return UsageReport(sum(row.logical for row in rows), last.stored, last.file_size, rows, costs, last.evicted)
+
+    def evict(self, workspace: str | None = None, *, budget: int | None = None, dry_run: bool = False) -> EvictReport:
+        """Drops the bytes of files that a remote holds, until the store fits `budget`, or else all that can go.
+
+        They are fetched again when they are read.
+        """
+        request = pb.EvictRequest(
+            workspace=_workspace_filter(workspace), budget=_wire.count("a budget", budget or 0), dry_run=dry_run
+        )
+        done = self._connection.unary("Space/Evict", request, pb.EvictResponse)
+        return EvictReport(done.chunks, done.freed, done.stored, done.over_budget, done.unverified, tuple(done.skipped))
 
     def prune(
         self,
@@ -202,8 +237,17 @@ class SpaceMethods(DaemonMethods):
             tuple(last.remotes),
         )
 
-    def backup(self, file: _wire.PathLike, *, progress: OnProgress | None = None) -> int:
-        """Writes the whole store to a new file, which appears whole or not at all. Returns its size."""
+    def backup(
+        self,
+        file: _wire.PathLike,
+        *,
+        progress: OnProgress | None = None,
+        on_notice: Callable[[str], object] | None = None,
+    ) -> int:
+        """Writes the whole store to a new file, which appears whole or not at all. Returns its size.
+
+        `on_notice` is told if the backup lacks files that are only in a remote.
+        """
         target = os.path.abspath(os.fsdecode(file))
         if os.path.lexists(target):
             raise AlreadyExists(f"{quoted(target)} already exists", "name a new file", Reason.PATH_EXISTS)
@@ -218,6 +262,8 @@ class SpaceMethods(DaemonMethods):
                     raise Unavailable("the backup was cut short", "try again")
         except OSError as error:
             raise FailedPrecondition(f"cannot write {quoted(target)}: {error.strerror}") from None
+        if part.needs_remote and on_notice:
+            on_notice("the backup lacks the files that are only in a remote; 'avfs pull WS' brings them back")
         return part.size
 
     def restore_backup(self, file: _wire.PathLike, *, force: bool = False, accept_damage: bool = False) -> Path | None:

@@ -39,6 +39,7 @@ class Client:
     delete_from_bucket = twin(Blocking.delete_from_bucket)
     delete_secret = twin(Blocking.delete_secret)
     events = twin(Blocking.events)
+    evict = twin(Blocking.evict)
     follow_events = iterating_twin(Blocking.follow_events)
     fork_remote = converting_twin(Blocking.fork_remote, wrapped)
     fork_remote_many = converting_twin(Blocking.fork_remote_many, all_wrapped)

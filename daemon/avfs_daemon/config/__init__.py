@@ -69,6 +69,20 @@ class Retention:
 
 
 @dataclass(frozen=True)
+class Evict:
+    budget: Size = 0
+
+    def __post_init__(self) -> None:
+        if 0 < self.budget < 1 << 20:
+            raise BadSetting("budget", "is less than 1MiB", 'write a size with its unit, such as "20GiB"')
+
+    @property
+    def target(self) -> int:
+        """The size to evict down to. It is below the budget, so that the next write needs no eviction."""
+        return self.budget * 9 // 10
+
+
+@dataclass(frozen=True)
 class Run:
     remote: bool = False
     network: bool = False
@@ -81,6 +95,7 @@ class Run:
 class Config:
     gc: Gc = Gc()
     retention: Retention = Retention()
+    evict: Evict = Evict()
     limits: Limits = field(default_factory=Limits)
     listen: Listen = field(default_factory=Listen)
     log: Log = Log()

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from avfs_common.errors import Error
@@ -51,8 +52,10 @@ class Dropped(NamedTuple):
 
 
 class GcJob:
-    def __init__(self, db: Database, config: Config) -> None:
+    def __init__(self, db: Database, config: Config, fetch_history: Callable[[], None] = lambda: None) -> None:
+        """`fetch_history` brings the commits that are still in a remote, without which nothing can be pruned."""
         self._db, self._gc = db, config.gc
+        self._fetch_history = fetch_history
         kept = config.retention
         self.policy = Limits(kept.older_than, kept.keep, kept.budget, kept.events_older_than, kept.keep_events)
         self._epochs_when_nearly_full: list[int] = []
@@ -73,6 +76,7 @@ class GcJob:
         return done
 
     def prune(self, limits: Limits, only: set[WorkspaceId] | None, pace: Pace, *, dry_run: bool = False) -> Dropped:
+        self._fetch_history()
         with self.turn:
             dropped, events_before = Dropped([], 0, 0, 0), _ago(limits.events_older_than)
             # The newest history is not stored as deltas yet, and may fit once it is.

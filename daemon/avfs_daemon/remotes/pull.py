@@ -84,6 +84,11 @@ class Pull:
                 with context.db.write() as txn:
                     workspaces.by_id(txn, existing.id)
                     LINKS.put(txn, existing.id, before := replace(before, standby=False))
+            # Before the remote is asked for the workspace, which may have been deleted there or never pushed.
+            if existing and not given.url and self._bring_back(existing) and before is None:
+                with context.db.write() as txn:
+                    receipts.record(txn, request, None)
+                return
             finder, link = context.connect(name, before, given, self._meter)
             if existing and not link.number:
                 raise AlreadyExists(
@@ -102,6 +107,16 @@ class Pull:
                 workspace = existing or manifest.apply_settings(context.db, view.required().manifest, blank)
                 current = self._fetch(receiver, view, link, workspace)
                 self._store(receiver, Past(finder, current), link, workspace, request, is_new=not existing)
+            if given.url or self._has_pushes:
+                self._bring_back(workspace, finder)
+
+    def _bring_back(self, workspace: Workspace, finder: Finder | None = None) -> bool:
+        """For a full pull, fetch what has been evicted or has not come yet, and return whether there was any."""
+        if self._options.lazy or self._options.only:
+            return False
+        with self._context.db.read() as txn:
+            pointer = workspaces.pointer(txn, workspace)
+        return self._lazy_fetch.bring_back(pointer, self._check_cancelled, finder)
 
     def _existing(self, name: str, request: Conditions) -> Workspace | None:
         """Check the request, and return the workspace if it is here."""

@@ -137,6 +137,7 @@ class Remotes(Service):
             fetching=core.lazy_fetch.is_fetching(link.url),
             error=link.error or core.lazy_fetch.errors.get(link.url, "") or core.leases.error(workspace, link),
         )
+        known.remote_only = 0 if known.fetching else core.lazy_fetch.remote_only(pointer)
         known.MergeFrom(_settings_of(link))
         return api.GetRemoteResponse(remote=known)
 

@@ -9,6 +9,7 @@ from avfs_daemon.workflows import space
 from avfs_proto.v1 import space_pb2 as api
 from avfs_store.db.pacing import Pace
 from avfs_store.history import deleted
+from avfs_store.maintenance import unfetched
 from avfs_store.maintenance.usage import Usage
 from avfs_store.tree import paths
 
@@ -38,8 +39,15 @@ class Space(Service):
         space.save_all(self.core)
         with self.core.gc_job.turn:
             usage = Usage(self.core.db, _pace(caller))
+        lazy_fetch = self.core.lazy_fetch
         rows = (
-            api.WorkspaceUsage(name=one.workspace.name, logical=one.logical, files=one.files, exclusive=one.exclusive)
+            api.WorkspaceUsage(
+                name=one.workspace.name,
+                logical=one.logical,
+                files=one.files,
+                exclusive=one.exclusive,
+                remote_only=lazy_fetch.remote_only(one.pointer),
+            )
             for one in usage.shares
             if only in (None, one.workspace.id)
         )
@@ -50,7 +58,26 @@ class Space(Service):
             for cost in usage.costliest(min(request.calls, _ROWS_PER_MESSAGE), only)
         ]
         yield api.UsageResponse(
-            calls=calls, stored=space.bytes_in_use(self.core.db), file_size=self.core.db.file_size()
+            calls=calls,
+            stored=space.bytes_in_use(self.core.db),
+            file_size=self.core.db.file_size(),
+            evicted=unfetched.evicted_bytes(self.core.db) if lazy_fetch.is_needed() else 0,
+        )
+
+    @rule(admin=True)
+    def evict(self, request: api.EvictRequest, caller: Caller) -> api.EvictResponse:
+        only = self.core.workspace(request.workspace) if request.workspace else None
+        space.save_all(self.core)
+        done = self.core.evictor.run(only, request.budget, _pace(caller), dry_run=request.dry_run)
+        if done.chunks and not request.dry_run:
+            space.log_event(self.core.db, "evict", f"{done.freed} bytes")
+        return api.EvictResponse(
+            chunks=done.chunks,
+            freed=done.freed,
+            stored=done.stored,
+            over_budget=max(done.stored - request.budget, 0) if request.budget else 0,
+            unverified=done.unverified,
+            skipped=done.skipped,
         )
 
     @rule(admin=True)
@@ -102,9 +129,11 @@ class Space(Service):
 
     @rule(admin=True)
     def backup(self, request: api.BackupRequest, caller: Caller) -> Iterator[api.BackupResponse]:
+        needs_remote = self.core.lazy_fetch.is_needed()
         with space.backup(self.core) as (copy, size):
+            needs_remote |= self.core.lazy_fetch.is_needed()
             while data := copy.read(_PIECE_BYTES):
-                yield api.BackupResponse(data=data, size=size)
+                yield api.BackupResponse(data=data, size=size, needs_remote=needs_remote)
 
 
 def _pace(caller: Caller) -> Pace:

@@ -4,6 +4,7 @@ The owner is the worker while the workspace is mounted, and otherwise the daemon
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -58,6 +59,7 @@ class _Slot:
     comeback: _Comeback | None = None
     short_lives: int = 0
     last_used: float = field(default_factory=time.monotonic)
+    was_used: bool = False
 
     @contextmanager
     def coming_back(self, waiting_for: str) -> Iterator[None]:
@@ -197,11 +199,18 @@ class Supervisor:
         return worker.pid if slot and (worker := slot.worker) else None
 
     def note_use(self, workspace: Workspace) -> None:
-        self._slot(workspace).last_used = time.monotonic()
+        slot = self._slot(workspace)
+        slot.last_used, slot.was_used = time.monotonic(), True
 
     def idle_seconds(self, workspace: Workspace) -> float:
         """The time since the workspace was last used, through its mount or the API. 0 if it has no worker."""
         return min(self.mount_idle_seconds(workspace), time.monotonic() - self._slot(workspace).last_used)
+
+    def unused_seconds(self, workspace: Workspace) -> float:
+        """The time since the last known use of a workspace, mounted or not. Infinite if none is known."""
+        slot = self._slot(workspace)
+        through_api = time.monotonic() - slot.last_used if slot.was_used else math.inf
+        return min(through_api, self.mount_idle_seconds(workspace) if slot.worker else math.inf)
 
     def mount_idle_seconds(self, workspace: Workspace) -> float:
         """The time since a program last used the workspace's mount. 0 if it has no worker."""

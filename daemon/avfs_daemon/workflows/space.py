@@ -55,7 +55,6 @@ def prune(
             "give --older-than, --keep or --budget, or set [retention] in config.toml",
         )
     remotes = RemotePrune(core, workspace, pace) if remote else None
-    core.lazy_fetch.finish_history()
     with core.gc_job.turn:
         if not _should_run(core.db, workspace, request):
             return None
@@ -65,6 +64,8 @@ def prune(
             if remotes:
                 remotes.execute()
             _write_receipt(core.db, request)
+    if remotes and not dry_run:
+        core.pin_release.run(pace)  # An earlier pin would keep what has just been pruned.
     return dropped, remotes.urls if remotes else []
 
 

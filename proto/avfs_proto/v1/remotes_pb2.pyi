@@ -471,6 +471,7 @@ class Remote(_message.Message):
     SYNC_FIELD_NUMBER: _builtins.int
     LEASE_FIELD_NUMBER: _builtins.int
     STANDBY_FIELD_NUMBER: _builtins.int
+    REMOTE_ONLY_FIELD_NUMBER: _builtins.int
     url: _builtins.str
     """Where it is."""
     name: _builtins.str
@@ -499,6 +500,8 @@ class Remote(_message.Message):
     """Whether a snapshot or a call returns only once it has been pushed."""
     standby: _builtins.bool
     """Whether this host takes over once that lease has lapsed."""
+    remote_only: _builtins.int
+    """About how many bytes of the workspace's live files are only in a remote. It is 0 while `fetching` is set."""
     @_builtins.property
     def synced(self) -> _timestamp_pb2.Timestamp:
         """When the last push or pull succeeded."""
@@ -526,10 +529,11 @@ class Remote(_message.Message):
         sync: _builtins.bool = ...,
         lease: _duration_pb2.Duration | None = ...,
         standby: _builtins.bool = ...,
+        remote_only: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "synced", b"synced"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "behind", b"behind", "depth", b"depth", "encrypted", b"encrypted", "error", b"error", "fetching", b"fetching", "head", b"head", "lease", b"lease", "name", b"name", "owned", b"owned", "owner", b"owner", "standby", b"standby", "sync", b"sync", "synced", b"synced", "up_to_date", b"up_to_date", "url", b"url"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["auto", b"auto", "behind", b"behind", "depth", b"depth", "encrypted", b"encrypted", "error", b"error", "fetching", b"fetching", "head", b"head", "lease", b"lease", "name", b"name", "owned", b"owned", "owner", b"owner", "remote_only", b"remote_only", "standby", b"standby", "sync", b"sync", "synced", b"synced", "up_to_date", b"up_to_date", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -107,6 +107,7 @@ class WorkspaceUsage(_message.Message):
     LOGICAL_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     EXCLUSIVE_FIELD_NUMBER: _builtins.int
+    REMOTE_ONLY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     logical: _builtins.int
@@ -115,6 +116,8 @@ class WorkspaceUsage(_message.Message):
     """How many live files it has."""
     exclusive: _builtins.int
     """The stored size of what no other workspace holds, history included."""
+    remote_only: _builtins.int
+    """How much of `logical` is only in a remote."""
     def __init__(
         self,
         *,
@@ -122,10 +125,11 @@ class WorkspaceUsage(_message.Message):
         logical: _builtins.int = ...,
         files: _builtins.int = ...,
         exclusive: _builtins.int = ...,
+        remote_only: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exclusive", b"exclusive", "files", b"files", "logical", b"logical", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exclusive", b"exclusive", "files", b"files", "logical", b"logical", "name", b"name", "remote_only", b"remote_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,10 +179,13 @@ class UsageResponse(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     STORED_FIELD_NUMBER: _builtins.int
     FILE_SIZE_FIELD_NUMBER: _builtins.int
+    EVICTED_FIELD_NUMBER: _builtins.int
     stored: _builtins.int
     """How much of the store's file is in use."""
     file_size: _builtins.int
     """The size of that file."""
+    evicted: _builtins.int
+    """The size that all evicted files, history included, had in the store."""
     @_builtins.property
     def workspaces(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkspaceUsage]:
         """The next workspaces, by name."""
@@ -194,14 +201,89 @@ class UsageResponse(_message.Message):
         calls: _abc.Iterable[Global___CallCost] | None = ...,
         stored: _builtins.int = ...,
         file_size: _builtins.int = ...,
+        evicted: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "file_size", b"file_size", "stored", b"stored", "workspaces", b"workspaces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "evicted", b"evicted", "file_size", b"file_size", "stored", b"stored", "workspaces", b"workspaces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UsageResponse: _TypeAlias = UsageResponse  # noqa: Y015
+
+@_typing.final
+class EvictRequest(_message.Message):
+    """Asks for an eviction. It changes nothing that can be read, so it is always safe to repeat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """Evict only this workspace's files, and none that another has live. If empty, evict from all workspaces."""
+    budget: _builtins.int
+    """Stop once the whole store uses no more bytes than this. With 0, all goes that can."""
+    dry_run: _builtins.bool
+    """Say what would go, and change nothing. The remote's copies are then not verified."""
+    def __init__(
+        self,
+        *,
+        workspace: _builtins.str = ...,
+        budget: _builtins.int = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "dry_run", b"dry_run", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvictRequest: _TypeAlias = EvictRequest  # noqa: Y015
+
+@_typing.final
+class EvictResponse(_message.Message):
+    """The answer to Evict."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNKS_FIELD_NUMBER: _builtins.int
+    FREED_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    OVER_BUDGET_FIELD_NUMBER: _builtins.int
+    UNVERIFIED_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    chunks: _builtins.int
+    """How many chunks were evicted."""
+    freed: _builtins.int
+    """Their stored size."""
+    stored: _builtins.int
+    """How much of the store's file is in use now."""
+    over_budget: _builtins.int
+    """By how much that is over the budget, if one was given."""
+    unverified: _builtins.int
+    """The stored size of what stayed because the remote's copy is lost or damaged."""
+    @_builtins.property
+    def skipped(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each remote that could not be used, its URL and the reason. If none could, the request fails."""
+
+    def __init__(
+        self,
+        *,
+        chunks: _builtins.int = ...,
+        freed: _builtins.int = ...,
+        stored: _builtins.int = ...,
+        over_budget: _builtins.int = ...,
+        unverified: _builtins.int = ...,
+        skipped: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "freed", b"freed", "over_budget", b"over_budget", "skipped", b"skipped", "stored", b"stored", "unverified", b"unverified"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvictResponse: _TypeAlias = EvictResponse  # noqa: Y015
 
 @_typing.final
 class PruneRequest(_message.Message):
@@ -472,19 +554,23 @@ class BackupResponse(_message.Message):
 
     DATA_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    NEEDS_REMOTE_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The file's next bytes."""
     size: _builtins.int
     """Its whole size."""
+    needs_remote: _builtins.bool
+    """Whether it lacks files that are only in a remote, because they were evicted or have not been fetched yet."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
         size: _builtins.int = ...,
+        needs_remote: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "needs_remote", b"needs_remote", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,6 +27,10 @@ class SpaceStub:
                 '/avfs.v1.Space/Prune',
                 request_serializer=avfs__proto_dot_v1_dot_space__pb2.PruneRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_space__pb2.PruneResponse.FromString)
+        self.Evict = channel.unary_unary(
+                '/avfs.v1.Space/Evict',
+                request_serializer=avfs__proto_dot_v1_dot_space__pb2.EvictRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_space__pb2.EvictResponse.FromString)
         self.Purge = channel.unary_stream(
                 '/avfs.v1.Space/Purge',
                 request_serializer=avfs__proto_dot_v1_dot_space__pb2.PurgeRequest.SerializeToString,
@@ -57,6 +61,13 @@ class SpaceServicer:
 
     def Prune(self, request, context):
         """Drops the files of old unnamed commits, and old file events, and then collects.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Evict(self, request, context):
+        """Drops the bytes of files that a remote holds. They are fetched again when they are read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -93,6 +104,11 @@ def add_SpaceServicer_to_server(servicer, server):
                     servicer.Prune,
                     request_deserializer=avfs__proto_dot_v1_dot_space__pb2.PruneRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_space__pb2.PruneResponse.SerializeToString,
+            ),
+            'Evict': grpc.unary_unary_rpc_method_handler(
+                    servicer.Evict,
+                    request_deserializer=avfs__proto_dot_v1_dot_space__pb2.EvictRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_space__pb2.EvictResponse.SerializeToString,
             ),
             'Purge': grpc.unary_stream_rpc_method_handler(
                     servicer.Purge,
@@ -184,6 +200,32 @@ class Space:
             '/avfs.v1.Space/Prune',
             avfs__proto_dot_v1_dot_space__pb2.PruneRequest.SerializeToString,
             avfs__proto_dot_v1_dot_space__pb2.PruneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def Evict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/avfs.v1.Space/Evict',
+            avfs__proto_dot_v1_dot_space__pb2.EvictRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_space__pb2.EvictResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class SpaceStub:
     """Measures the store, each workspace, and the calls that cost the most."""
     Prune: _grpc.UnaryStreamMultiCallable[_space_pb2.PruneRequest, _space_pb2.PruneResponse]
     """Drops the files of old unnamed commits, and old file events, and then collects."""
+    Evict: _grpc.UnaryUnaryMultiCallable[_space_pb2.EvictRequest, _space_pb2.EvictResponse]
+    """Drops the bytes of files that a remote holds. They are fetched again when they are read."""
     Purge: _grpc.UnaryStreamMultiCallable[_space_pb2.PurgeRequest, _space_pb2.PurgeResponse]
     """Takes a path's contents out of a workspace, its forks, their history and the records of calls."""
     Backup: _grpc.UnaryStreamMultiCallable[_space_pb2.BackupRequest, _space_pb2.BackupResponse]
@@ -55,6 +57,8 @@ class SpaceAsyncStub(SpaceStub):
     """Measures the store, each workspace, and the calls that cost the most."""
     Prune: _aio.UnaryStreamMultiCallable[_space_pb2.PruneRequest, _space_pb2.PruneResponse]  # type: ignore[assignment]
     """Drops the files of old unnamed commits, and old file events, and then collects."""
+    Evict: _aio.UnaryUnaryMultiCallable[_space_pb2.EvictRequest, _space_pb2.EvictResponse]  # type: ignore[assignment]
+    """Drops the bytes of files that a remote holds. They are fetched again when they are read."""
     Purge: _aio.UnaryStreamMultiCallable[_space_pb2.PurgeRequest, _space_pb2.PurgeResponse]  # type: ignore[assignment]
     """Takes a path's contents out of a workspace, its forks, their history and the records of calls."""
     Backup: _aio.UnaryStreamMultiCallable[_space_pb2.BackupRequest, _space_pb2.BackupResponse]  # type: ignore[assignment]
@@ -86,6 +90,14 @@ class SpaceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_space_pb2.PruneResponse], _abc.AsyncIterator[_space_pb2.PruneResponse]]:
         """Drops the files of old unnamed commits, and old file events, and then collects."""
+
+    @_abc_1.abstractmethod
+    def Evict(
+        self,
+        request: _space_pb2.EvictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_space_pb2.EvictResponse, _abc.Awaitable[_space_pb2.EvictResponse]]:
+        """Drops the bytes of files that a remote holds. They are fetched again when they are read."""
 
     @_abc_1.abstractmethod
     def Purge(

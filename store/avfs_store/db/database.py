@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
@@ -13,6 +14,7 @@ import msgspec
 
 from avfs_common.errors import Damaged, Error, FailedPrecondition, NoSpace
 from avfs_store.db import address_space
+from avfs_store.db.ids import ObjectId
 from avfs_store.db.pins import Pins
 from avfs_store.db.tables import MERGES_INDEXED, Table, key_number, number_key
 
@@ -88,6 +90,8 @@ class Database:
         self.path = path
         self._file = path / DATA_FILE
         self.pins = Pins()
+        self.newly_unfetched: deque[ObjectId] = deque()
+        """The objects that this process has marked as unfetched, until the background fill takes note of them."""
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:

@@ -44,7 +44,7 @@ class Marker(enum.IntEnum):
 
     PURGED = 1
     LOST = 2  # it was damaged, and a repair has made way for a good copy
-    UNFETCHED = 3  # a lazy pull has yet to bring it
+    UNFETCHED = 3  # a lazy pull has yet to bring it, or it has been evicted
 
     def location(self, kind: Kind) -> bytes:
         return LOCATION.pack(kind, _NO_BLOCK, self, 0)
@@ -56,7 +56,18 @@ def marker_in(location: bytes) -> int:
 
 
 def stored_length(location: bytes) -> int:
-    return int.from_bytes(location[13:17], "big") & ~DELTA_BIT
+    """Return the bytes that an object takes in its block, which is 0 for a marker."""
+    return 0 if location[1:9] == _NO_BLOCK else int.from_bytes(location[13:17], "big") & ~DELTA_BIT
+
+
+def evicted_location(length: int) -> bytes:
+    """Return the marker of a chunk that had this stored length. Workers of any version fetch it when it is read."""
+    return LOCATION.pack(Kind.CHUNK, _NO_BLOCK, Marker.UNFETCHED, length)
+
+
+def evicted_length(location: bytes) -> int:
+    """Return the stored length that an evicted chunk had, or 0 for any other object."""
+    return int.from_bytes(location[13:17], "big") if marker_in(location) == Marker.UNFETCHED else 0
 
 
 def is_delta(location: bytes) -> bool:

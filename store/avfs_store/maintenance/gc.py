@@ -14,6 +14,7 @@ from avfs_common.errors import Damaged, Error, NoSpace
 from avfs_store.db import free_space, gc_roots
 from avfs_store.db.batch_size import BatchSize
 from avfs_store.db.database import Database, Txn
+from avfs_store.db.fetching import NotFetched
 from avfs_store.db.ids import ID_SIZE, IdSet, Kind, ObjectId, Reference
 from avfs_store.db.objects import Reader, is_delta, stored_length
 from avfs_store.db.pacing import Pace
@@ -67,7 +68,7 @@ class Collection:
         """Collect step by step, yielding wherever other transactions can come between the collector's own."""
         db = self._db
         readers = db.env.reader_check()
-        with suppress(Damaged):
+        with suppress(Damaged, NotFetched):
             host_folders.forget_unused(self._reader)
         with db.write() as txn:
             self._size.note(txn)

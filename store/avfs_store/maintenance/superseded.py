@@ -32,12 +32,15 @@ class Superseded:
     def __init__(self, reader: Reader, pace: Pace) -> None:
         self._reader, self._pace = reader, pace
         self.saw_all = True
-        """False if it met pages that a lazy pull has yet to bring."""
+        """False if it met commits or pages that a lazy pull has yet to bring."""
 
     def since(self, heads: Sequence[ObjectId], done: Sequence[ObjectId]) -> Iterator[Pair]:
         """Yield the pairs of the commits that are behind `heads` and not behind `done`, newest first."""
-        with suppress(Damaged):  # A commit that was lost ends the history.
-            yield from self._since(heads, done)
+        try:
+            with suppress(Damaged):  # A commit that was lost ends the history.
+                yield from self._since(heads, done)
+        except NotFetched:
+            self.saw_all = False
 
     def _since(self, heads: Sequence[ObjectId], done: Sequence[ObjectId]) -> Iterator[Pair]:
         new, old = set(heads), set(done)

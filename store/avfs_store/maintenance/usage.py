@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from avfs_common.errors import Damaged
 from avfs_store.db.database import Database
+from avfs_store.db.fetching import NotFetched
 from avfs_store.db.ids import IdSet, Kind, ObjectId, Reference, WorkspaceId
 from avfs_store.db.objects import Reader, stored_length
 from avfs_store.db.pacing import Pace
@@ -28,6 +29,7 @@ class Share(NamedTuple):
     logical: int  # bytes of its live files, without holes
     files: int
     exclusive: int  # stored bytes that no other workspace holds
+    pointer: Pointer
 
 
 class Cost(NamedTuple):
@@ -79,7 +81,7 @@ class Usage:
         for _, pointer in sorted(found, key=lambda pair: pair[0].created):
             self._visit(pointer)
         self.shares = [
-            Share(workspace, pointer.state.root.used, pointer.state.root.files, self._exclusive(pointer))
+            Share(workspace, pointer.state.root.used, pointer.state.root.files, self._exclusive(pointer), pointer)
             for workspace, pointer in found
         ]
 
@@ -115,8 +117,9 @@ class Usage:
         while waiting:
             commit_id = waiting.pop()
             if commit_id not in found and commit_id not in self._seen:
-                found[commit_id] = commits.load(self._reader, commit_id)
-                waiting += found[commit_id].parents
+                with suppress(NotFetched):  # the history of a fork that is still in its remote
+                    found[commit_id] = commits.load(self._reader, commit_id)
+                    waiting += found[commit_id].parents
                 self._pace()
         return sorted(found.items(), key=lambda pair: pair[1].generation)
 

@@ -76,14 +76,18 @@ class Receiver(Writer):
         """Lease these objects, and store `marker` for each one that the store lacks."""
         if not references:
             return
+        marked = []
         with self.db.write() as txn:
             for kind, object_id in references:
                 location = txn.get(Table.OBJECTS, object_id)
-                if location is None or (marker and marker_in(location) == Marker.UNFETCHED):
+                if location is None or (marker == Marker.PURGED and marker_in(location) == Marker.UNFETCHED):
                     if marker is None:
                         raise Unavailable("an object was collected just as it was needed", "try again")
                     txn.put(Table.OBJECTS, object_id, marker.location(kind))
+                    marked.append(object_id)
             self._lease.keep(txn, references)
+        if marker == Marker.UNFETCHED:
+            self.db.newly_unfetched.extend(marked)
 
     @contextmanager
     def commit(self) -> Iterator[Txn]:

@@ -84,6 +84,7 @@ _ROWS = (
     ("hook event", "hooks", "log one event of an agent; its hooks run this"),
     ("usage", "space", "show where the store's space goes"),
     ("gc", "space", "free the space of what nothing holds"),
+    ("evict", "space", "drop files that a remote holds, until they are read again"),
     ("prune", "space", "drop old unnamed commits and old file events"),
     ("purge", "space", "take a leaked secret out of all history"),
     ("backup", "space", "copy the whole store to a file, or go back to one"),

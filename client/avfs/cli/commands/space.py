@@ -1,4 +1,4 @@
-"""Commands that manage the store's space: `gc`, `usage`, `prune`, `purge` and `backup`."""
+"""Commands that manage the store's space: `gc`, `usage`, `evict`, `prune`, `purge` and `backup`."""
 
 import os
 
@@ -35,15 +35,39 @@ def run_usage(cli: Invocation, args: Arguments) -> None:
     """ALONE is the stored size of what no other workspace holds: about what deleting it would free."""
     found = cli.client().usage(_name(cli, args), calls=args.calls)
     stored = f"{size_text(found.stored)} stored, in a file of {size_text(found.file_size)}"
+    stored += f"; {size_text(found.evicted)} evicted" if found.evicted else ""
     cli.out.result(found, f"{size_text(found.logical)} of live files; {stored}")
     if args.json:
         return
     rows = [(row.name, size_text(row.logical), f"{row.files:,}", size_text(row.exclusive)) for row in found.workspaces]
-    cli.out.table(("WORKSPACE", "LOGICAL", "FILES", "ALONE"), rows)
+    if any(row.remote_only for row in found.workspaces):
+        longer = [(*cells, size_text(row.remote_only)) for cells, row in zip(rows, found.workspaces, strict=True)]
+        cli.out.table(("WORKSPACE", "LOGICAL", "FILES", "ALONE", "ONLY IN REMOTE"), longer)
+    else:
+        cli.out.table(("WORKSPACE", "LOGICAL", "FILES", "ALONE"), rows)
     if found.calls:
         cli.out.line()
         costs = [(f"{cost.workspace}@call:{cost.call}", cost.tool, size_text(cost.stored)) for cost in found.calls]
         cli.out.table(("CALL", "TOOL", "ADDED"), costs)
+
+
+@command(
+    _SOME_WORKSPACE,
+    arg("--budget", metavar="SIZE", type=options.size, help="stop once the store fits; by default all goes that can"),
+    _DRY_RUN,
+    example="avfs evict --budget 20G\navfs evict agent-1 --dry-run",
+)
+def run_evict(cli: Invocation, args: Arguments) -> None:
+    """Each file is first verified in the remote. It is fetched again when read, and 'avfs pull WS' brings all back."""
+    done = cli.client().evict(_name(cli, args), budget=args.budget, dry_run=args.dry_run)
+    what = f"{'would evict' if args.dry_run else 'evicted'} {size_text(done.freed)} in {counted(done.chunks, 'chunk')}"
+    cli.out.result(done, f"{what}; {size_text(done.stored)} in use{' then' if args.dry_run else ''}")
+    for reason in done.skipped:
+        cli.out.notice(f"left out {reason}")
+    if done.unverified:
+        cli.out.notice(f"kept {size_text(done.unverified)} that the remote has lost; run 'avfs push WS --repair'")
+    if done.over_budget:
+        cli.out.notice(f"what must stay is {size_text(done.over_budget)} over the budget; only pushed files can go")
 
 
 @command(
@@ -130,8 +154,11 @@ def run_backup(cli: Invocation, args: Arguments) -> None:
         return
     if args.force or args.accept_damage:
         raise InvalidArgument("--force and --accept-damage go with --restore", "to make a backup, name a new file")
+    notices: list[str] = []
     with cli.out.progress("Backing up", "MiB") as progress:
-        size = cli.client().backup(args.file, progress=progress)
+        size = cli.client().backup(args.file, progress=progress, on_notice=notices.append)
+    for notice in notices:
+        cli.out.notice(notice)
     path = os.path.abspath(args.file)
     cli.out.result({"path": path, "size": size}, path)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import avfs
-from avfs.cli.output import counted
+from avfs.cli.output import counted, size_text
 
 
 def summary(remote: avfs.Remote) -> str:
@@ -22,6 +22,8 @@ def summary(remote: avfs.Remote) -> str:
         parts.append(f"the lease is {remote.lease:g} s")
     if remote.fetching:
         parts.append("files are still being fetched")
+    if remote.remote_only:
+        parts.append(f"{size_text(remote.remote_only)} of its files are only in the remote")
     if remote.error:
         parts.append(f"FAILING: {remote.error}")
     return "; ".join(parts)
