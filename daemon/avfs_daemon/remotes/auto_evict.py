@@ -48,10 +48,12 @@ class AutomaticEviction:
                 self._tried = None
                 return True
             pushes = [link.number for _, link in LINKS.scan(txn)]
+            # With less growth than that, a collection could not find enough garbage to spare an eviction.
+            may_collect = config.gc.auto and size - txn.counter(free_space.COLLECTED_SIZE) > config.evict.budget // 20
         # Only a push or a fetch can give it more to evict.
         if (pushes, self._lazy_fetch.changes) == self._tried and time.monotonic() < self._look_again_at:
             return False
-        done = self._evictor.run(None, config.evict.target, Pace(), collect=config.gc.auto) if any(pushes) else None
+        done = self._evictor.run(None, config.evict.target, Pace(), collect=may_collect) if any(pushes) else None
         if (over := (done.stored if done else size) - config.evict.budget) <= 0:
             return True
         if self._tried is None:

@@ -1,4 +1,4 @@
-"""Asking the daemon for an object that a lazy pull has not fetched yet.
+"""Asking the daemon for an object that has been evicted, or that a lazy pull has not fetched yet.
 
 Any process that reads the store can ask, over a socket in the store's folder. The daemon's `lazy_fetch` answers.
 """
@@ -31,7 +31,7 @@ class NotFetched(FailedPrecondition):
 
 
 def sources(store: Path) -> Path:
-    """Return the path of the file that lists the remotes from which lazy pulls still need objects."""
+    """Return the path of the file that lists the remotes that have the objects which the store lacks."""
     return store / "remotes" / "lazy"
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound, Reason, quoted
+from avfs_store.db import fetching
 from avfs_store.db.database import Txn
 from avfs_store.db.ids import Kind, ObjectId
 from avfs_store.db.objects import Reader
@@ -140,6 +141,9 @@ def _by_digits(reader: Reader, workspace: Workspace, pointer: Pointer, digits: s
         if commits.load(reader, commit_id).workspace_id == workspace.id
         or commits.is_ancestor(reader, commit_id, pointer.head)
     ]
+    if not found and reader.fetches and fetching.sources(reader.db.path).exists():
+        # A fork of a remote has its history in the store only once that has been read or filled in.
+        found = [key for key, _ in commits.ancestors(reader, pointer.head) if key.hex().startswith(digits)]
     if not found:
         raise NotFound(
             f"no commit {digits} in {workspace.name}",

@@ -1,16 +1,19 @@
 """An evicted file is never lost: the remote is verified, and keeps it for just as long as this host needs it."""
 
+import hashlib
 import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import avfs
-from scripts.freeze import PROMISES
 from tests.support.daemons import Daemon, wait_until
 from tests.support.evicting import SIZE, contents, fill, folder_of, gated, packed_bytes, pushed
+from tests.support.installs import Install, unpack_first_release
+from tests.support.processes import ask
 
 pytestmark = pytest.mark.outside
 
@@ -59,11 +62,30 @@ def test_nothing_is_evicted_if_the_pin_cannot_be_written(daemon, folder):
     assert not daemon.client.usage().evicted
 
 
-def test_nothing_is_evicted_to_a_remote_of_the_first_release(daemon, folder):
-    shutil.copytree(PROMISES / "fixtures/format-1/remote", folder_of(folder))
-    daemon.client.pull("main", folder.url, mount=False)
-    with pytest.raises(avfs.FailedPrecondition, match="first release's format"):
-        daemon.client.evict()
+def test_after_an_upgrade_the_remote_must_be_upgraded_and_a_released_worker_can_stay(
+    daemon, programs, folder, tmp_path
+):
+    install = Install(daemon, tmp_path / "site-packages")
+    install.put(unpack_first_release(tmp_path / "release"))
+    daemon.run("create", "ws")
+    shell = programs.start("bash", cwd=Path(daemon.home.mounts, "ws"))
+    assert ask(shell, "exec 3>work; echo $?") == "0"
+    daemon.run("push", "ws", folder.url)
+    install.put()
+    daemon.stop(signal.SIGKILL)
+    assert "avfs bucket upgrade" in daemon.run("evict", status=1).stderr
+    daemon.run("bucket", "upgrade", folder.url)
+    ws = daemon.client.workspace("ws")
+    files = {name: os.urandom(SIZE) for name in "12"}
+    for name, data in files.items():
+        ws.write(name, data)
+    ws.push()
+    assert daemon.client.evict().freed >= 2 * SIZE and daemon.client.status().format == 1
+    assert ask(shell, "sha256sum <1").split()[0] == hashlib.sha256(files["1"]).hexdigest()
+    shell.stdin.close()
+    shell.wait(30)
+    wait_until(lambda: daemon.client.status().format == 2, 120)
+    assert ws.read("2") == files["2"]
 
 
 def test_a_remote_that_is_gone_stops_neither_eviction_to_another_nor_reading_from_it(daemon, other, folder, tmp_path):
@@ -98,8 +120,8 @@ def test_evicted_files_outlive_a_takeover_and_a_prune_by_the_new_owner(daemon, o
     daemon.client.evict()
     fill(other.pull("ws", folder.url, take_over=True, mount=False))
     assert other.prune("ws", keep=1, remote=True).commits
-    daemon.client.prune(keep=1)
-    wait_until(lambda: other.gc_bucket(folder.url, grace=0))
+    daemon.client.gc()
+    other.gc_bucket(folder.url, grace=0)
     assert contents(ws) == files
 
 

@@ -57,15 +57,16 @@ def test_a_restore_of_a_named_snapshot(fork):
 
 
 def test_a_local_fork_and_its_merge(fork):
-    fork.fork("local", mount=False).write("new", "new")
+    (local := fork.fork("local", mount=False)).write("new", "new")
     fork.write("other", "other")
-    fork.merge("local")
+    fork.merge(local)
     assert fork.read("new") == b"new"
 
 
-def test_a_merge_whose_base_has_not_come(daemon, fork, template, folder):
-    daemon.client.fork_remote(f"ws@{template.old}", "early", folder.url, mount=False).write("new", "new")
-    fork.merge("early")
+def test_a_merge_of_a_fork_of_an_earlier_commit(daemon, fork, template, folder):
+    early = daemon.client.fork_remote(f"ws@{template.old}", "early", folder.url, mount=False)
+    early.write("new", "new")
+    fork.merge(early)
     assert (fork.read("new"), fork.read("text")) == (b"new", b"line\n")
 
 
