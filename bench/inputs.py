@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import trees
+from bench import fleet_remotes, trees
 from bench.harness import Failure, note, run
 from bench.peers import ShadowGit
 
@@ -117,6 +117,11 @@ def mixed_data(size: int) -> Path:
                 file.write(piece + generator.randbytes((1 << 20) - len(piece)))
 
     return _cached(f"mixed-{size}", mix)
+
+
+def fleet_remote(size: fleet_remotes.Size, files: int) -> Path:
+    """A remote whose template began as a tree of `files` files."""
+    return _cached(f"{size.name}-{files}", lambda folder: fleet_remotes.make(folder, tree(files), size))
 
 
 def _cached(name: str, make: Callable[[Path], object]) -> Path:

@@ -12,6 +12,7 @@ from bench.groups import (
     checkpoints,
     edit,
     first_read,
+    fleet,
     folder_rename,
     fork,
     fsync,
@@ -67,4 +68,5 @@ GROUPS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "turns": turns.measure,
     "branch": branch.measure,
     "remote": remote.measure,
+    "fleet": fleet.measure,
 }
