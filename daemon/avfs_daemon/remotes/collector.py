@@ -125,10 +125,12 @@ class Collector:
         for pointer in found:
             self._mark_published(pointer.current, is_whole=True)
             self._mark_published(pointer.proposed, is_whole=False)
+        # A purge has no grace for packs. That must not cost a stopped host the other files that it has evicted.
+        grace = DEFAULT_GRACE_SECONDS if self._erasure else self._grace
         for holder, record in records.items():
-            for pin in record.pins if record.age < host_records.PIN_SECONDS + self._grace else ():
+            for pin in record.pins if record.age < host_records.PIN_SECONDS + grace else ():
                 self._marking.mark(pin)
-            if record.age > host_records.MAX_LEASE_SECONDS + self._grace and not dry_run:
+            if record.age > host_records.MAX_LEASE_SECONDS + grace and not dry_run:
                 self._bucket.storage.delete([host_records.path_of(holder)])
         return listed, packs
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 import avfs
+from tests.support.changed_python import starting_with
 from tests.support.daemons import Daemon, wait_until
-from tests.support.evicting import SIZE, contents, fill, folder_of, gated, packed_bytes, pushed
+from tests.support.evicting import SIZE, configure, contents, fill, folder_of, gated, packed_bytes, pushed
 from tests.support.installs import Install, unpack_first_release
 from tests.support.processes import ask
 
@@ -181,6 +182,41 @@ def test_a_purge_by_another_host_reaches_the_evicted_copy(daemon, other, folder)
     assert ws.read("1") == files["1"]
     with pytest.raises(avfs.Purged):
         ws.read("0")
+
+
+def test_a_silent_hosts_pin_outlasts_a_purge_but_not_a_collection_with_no_grace(daemon, folder):
+    ws, files = pushed(daemon.client, folder)
+    daemon.client.evict()
+    every_host_is_silent = "from avfs_daemon.remotes import host_records; host_records.PIN_SECONDS = 0"
+    with Daemon() as second, starting_with(every_host_is_silent) as env:
+        second.run("daemon", "start", env=env)
+        pushed(second.client, folder, "leaky")
+        second.client.delete_from_bucket(folder.url, "ws")
+        second.client.purge("leaky", "0", remote=True)
+        assert ws.read("1") == files["1"]
+        ws.push(folder.url)
+        daemon.client.evict()
+        delete_and_collect(second.client, folder)
+    with pytest.raises(avfs.Damaged, match="no remote has"):
+        ws.read("0")
+
+
+def test_what_the_budget_kept_a_fork_from_fetching_stays_pinned_by_few_pins(daemon, other, folder):
+    configure(daemon, '[evict]\nbudget = "1MiB"\n')
+    fill(daemon.client.create("ballast", mount=False), count=12)
+    ws, files = pushed(other, folder)
+    fork = daemon.client.fork_remote("ws", "fork", folder.url, mount=False)
+    for number in range(12):
+        ws.write("count", str(number))
+        ws.push()
+        daemon.client.pull("ws", folder.url, lazy=True, mount=False)
+    (record,) = folder_of(folder).glob("hosts/*")
+    daemon.client.gc()
+    wait_until(lambda: record.stat().st_size < 1200)
+    other.delete_from_bucket(folder.url, ["ws", "fork"], force=True)
+    other.gc_bucket(folder.url, grace=0)
+    assert contents(fork) == files
+    assert daemon.client.workspace("ws").read("count", "head~5") == b"6"
 
 
 def test_a_backup_says_what_it_lacks_and_gets_it_from_the_remote_on_another_host(daemon, folder, tmp_path):
