@@ -7,7 +7,7 @@ from typing import NamedTuple
 from avfs_common.errors import Damaged
 from avfs_daemon.remotes import pointers
 from avfs_daemon.remotes.inventory import Inventory
-from avfs_daemon.remotes.marking import Marking
+from avfs_daemon.remotes.marking import WORKSPACES_AT_ONCE, Marking
 from avfs_daemon.remotes.parallel import in_parallel
 from avfs_daemon.remotes.past import Past
 from avfs_daemon.remotes.pointers import Pointers, Published
@@ -49,22 +49,24 @@ class Checker:
         found = list(filter(None, in_parallel(newest, names or pointers.every_number(bucket))))
         checked.workspaces = len(found) + len(checked.problems)
         self._inventory.take_stock()
-        checked.problems += [Problem(each.name, problem) for each in found if (problem := self._problem(each))]
+        for start in range(0, len(found), WORKSPACES_AT_ONCE):
+            some = found[start : start + WORKSPACES_AT_ONCE]
+            if len(some) == 1 or self._problem(some):
+                checked.problems += [Problem(each.name, problem) for each in some if (problem := self._problem([each]))]
         if checked.problems:
             self._inventory.check_alone()
         return checked
 
-    def _problem(self, published: Published) -> str:
+    def _problem(self, workspaces: list[Published]) -> str:
+        """Check some workspaces together, and describe the first thing that is wrong."""
         inventory, marking = self._inventory, self._marking
         chunks: list[ObjectId] = []
         marking.on_chunk = chunks.append
         try:
-            pruned = None
-            if not published.has_logs:
-                past = Past(inventory, published)
+            marking.mark_all([each for each in workspaces if each.has_logs])
+            for past in (Past(inventory, each) for each in workspaces if not each.has_logs):
                 past.rows()
-                pruned = frozenset(past.history().pruned)
-            marking.mark(published.roots, published.records, pruned)
+                marking.mark(past.published.roots, (), frozenset(past.history().pruned))
             lacking = [*marking.missing, *self._lacking(chunks), *self._lacking_commits(marking.take_new_commits())]
             problem = inventory.lack(*lacking[0]).message if lacking else ""
             problem += f" ({len(lacking) - 1:,} more objects are missing)" if len(lacking) > 1 else ""

@@ -14,19 +14,19 @@ from itertools import groupby
 from typing import NamedTuple
 
 from avfs_common.errors import Damaged
-from avfs_daemon.remotes import host_records, pack_writer, pointers
+from avfs_daemon.remotes import host_records, pack_writer, pointers, repacking
 from avfs_daemon.remotes.bucket import FrameLocation, index_location
 from avfs_daemon.remotes.catalog import Fate
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.generations import Copy, Generation, PackLists, Shard
 from avfs_daemon.remotes.inventory import Inventory, Overtaken
-from avfs_daemon.remotes.marking import Marking
+from avfs_daemon.remotes.marking import WORKSPACES_AT_ONCE, Marking
 from avfs_daemon.remotes.parallel import in_parallel
 from avfs_daemon.remotes.pointers import Pointers, Published, RemotePointer
 from avfs_daemon.remotes.publishing import View
 from avfs_daemon.remotes.storage import Entry, Missing
-from avfs_store.db.ids import Kind, ObjectId
+from avfs_store.db.ids import Kind, ObjectId, Reference
 from avfs_store.packs import object_frames
 from avfs_store.packs.frames import HEADER_BYTES
 from avfs_store.packs.object_frames import PackedObject
@@ -122,9 +122,10 @@ class Collector:
         packs = self._inventory.take_stock()
         for marking in {self._marking, self._outsiders}:
             marking.retry()
-        for pointer in found:
-            self._mark_published(pointer.current, is_whole=True)
-            self._mark_published(pointer.proposed, is_whole=False)
+        # A proposal need not be whole: if it is not, its pusher finds the generation changed, and starts over.
+        for states, is_whole in (([it.current for it in found], True), ([it.proposed for it in found], False)):
+            for start in range(0, len(states), WORKSPACES_AT_ONCE):
+                self._mark_published(list(filter(None, states[start : start + WORKSPACES_AT_ONCE])), is_whole=is_whole)
         # A purge has no grace for packs. That must not cost a stopped host the other files that it has evicted.
         grace = DEFAULT_GRACE_SECONDS if self._erasure else self._grace
         for holder, record in records.items():
@@ -164,29 +165,33 @@ class Collector:
             return view.pointer == pointer and view.set(view.current)
         return False
 
-    def _mark_published(self, published: Published | None, *, is_whole: bool) -> None:
-        """A proposal need not be whole: if it is not, its pusher finds the generation changed, and starts over."""
-        if published is None:
-            return
-        erasure, marking = self._erasure, self._marking
-        if erasure and not (erasure.everywhere or published.is_within(erasure.family)):
-            marking = self._outsiders
-            marking.on_chunk = lambda chunk: self._spare(chunk, published.name)
-        before = len(marking.missing)
-        self._inventory.add_hints(published.hints)
-        marking.mark(published.roots, published.records)
-        if is_whole and len(marking.missing) > before:
-            self._inventory.check_alone()
-            lack = self._inventory.lack(*marking.missing[before])
-            raise Damaged(
-                f"nothing was deleted, because it is not known what {published.name} needs: {lack.message}",
-                f"repair it with 'avfs push {published.name} --repair' on its owner's host, or delete it there",
-            )
+    def _mark_published(self, states: list[Published], *, is_whole: bool) -> None:
+        erasure = self._erasure
+        spared = [each for each in states if erasure and not (erasure.everywhere or each.is_within(erasure.family))]
+        for marking, some in ((self._outsiders, spared), (self._marking, [it for it in states if it not in spared])):
+            before = len(marking.missing)
+            marking.mark_all(some)
+            if is_whole and len(marking.missing) > before:
+                self._inventory.check_alone()
+                raise self._damage(some, marking.missing[before])
+        if spared and (kept := {chunk for chunk in self._erased if chunk in self._outsiders}):
+            self._erased -= kept
+            self._report.holders += [
+                name for name, alone in self._each_alone(spared) if any(it in alone for it in kept)
+            ]
 
-    def _spare(self, chunk: ObjectId, holder: str) -> None:
-        if chunk in self._erased:
-            self._erased.remove(chunk)
-            self._report.holders += [] if holder in self._report.holders else [holder]
+    def _each_alone(self, states: list[Published]) -> Iterator[tuple[str, Marking]]:
+        """Mark workspaces one by one, to learn which of them reaches something."""
+        for published in states:
+            (marking := Marking(self._inventory, self._check_cancelled)).mark_all([published])
+            yield published.name, marking
+
+    def _damage(self, states: list[Published], lost: Reference) -> Damaged:
+        name = next((name for name, alone in self._each_alone(states) if alone.missing), "a workspace")
+        return Damaged(
+            f"nothing was deleted, because it is not known what {name} needs: {self._inventory.lack(*lost).message}",
+            f"repair it with 'avfs push {name} --repair' on its owner's host, or delete it from the remote",
+        )
 
     def _is_marked(self, object_id: ObjectId) -> bool:
         return object_id in self._marking or object_id in self._outsiders
@@ -228,12 +233,17 @@ class Collector:
                 small.add(name)
         doomed |= small if len(small) > 1 else set()
         self._report.freed = sum(packs[name].size - used[name] for name in doomed)
-        moving = [
-            object_id
-            for object_id, copies in self._by_object()
-            if best(copies).pack in doomed and self._is_marked(object_id) and object_id not in self._erased
-        ]
-        return doomed, moving
+
+        def at_stake() -> Iterator[Copy]:
+            for object_id, copies in self._by_object():
+                is_needed = self._is_marked(object_id) and object_id not in self._erased
+                if is_needed and any(copy.pack in doomed for copy in copies):
+                    yield best(copies)
+
+        # A copy that is to be the last must be sound. Reading drops a damaged one from the catalog.
+        for _ in self._inventory.read({FrameLocation(*copy[1:]) for copy in at_stake() if copy.pack not in doomed}):
+            self._check_cancelled()
+        return doomed, [copy.id for copy in at_stake() if copy.pack in doomed]
 
     def _has_unmerged(self, packs: Collection[str]) -> bool:
         try:
@@ -253,12 +263,9 @@ class Collector:
 
     def _copy(self, object_ids: list[ObjectId], markers: Collection[ObjectId] = ()) -> dict[str, int]:
         """Write objects into new packs, and return those with their sizes."""
-        inventory, left = self._inventory, set(object_ids)
+        inventory = self._inventory
         with pack_writer.writing(inventory, inventory.began, self._check_cancelled) as writer:
-            for frame in inventory.frames(object_ids):
-                if taken := [packed for packed in frame if packed.value and packed.id in left]:
-                    left.difference_update(packed.id for packed in taken)
-                    writer.add(object_frames.repacked(taken))
+            left = repacking.copy(inventory, writer, object_ids)
             if markers:
                 writer.add(object_frames.repacked([PackedObject(key, b"") for key in markers]))
         if left:

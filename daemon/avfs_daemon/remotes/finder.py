@@ -81,7 +81,7 @@ class Finder:
     def read(self, locations: Iterable[FrameLocation]) -> Iterator[list[PackedObject]]:
         """Download frames and take their hints. One that is gone or damaged is noted, and left out."""
         generation = self.catalog.generation
-        for frames in in_parallel(lambda run: self._read_run(generation, run), _runs(sorted(locations)), 8):
+        for frames in in_parallel(lambda run: self._read_run(generation, run), _runs(sorted(locations))):
             yield from frames
 
     def learn_shards(self, generation: Generation, object_ids: Iterable[ObjectId] | None) -> None:
@@ -144,6 +144,9 @@ class Finder:
     def _searches(self, left: Collection[ObjectId]) -> Iterator[bool]:
         """Look further and further for objects, and yield after each step. `left` shrinks as they are found."""
         quiet = 0
+        if (known := self.catalog.generation).shards:
+            self.learn_shards(known, list(left))
+            yield True
         for _ in range(_SEARCHES):
             vanished, generation = self._vanished, self.generation()
             self.learn_shards(generation, list(left))

@@ -28,6 +28,10 @@ class VerifiedObject(NamedTuple):
     def references(self) -> list[Reference]:
         return validate.references(self.kind, self.record)
 
+    def state_references(self) -> list[Reference]:
+        """Return the roots of a commit's state, which `references` leaves out. Any other object has none."""
+        return self.record.state.references() if isinstance(self.record, Commit) else []
+
 
 def verified(kind: Kind, object_id: ObjectId, value: bytes) -> VerifiedObject:
     """Decode an object from outside. Raises Damaged unless it matches its id and is well-formed."""

@@ -306,6 +306,19 @@ def test_a_collection_deletes_nothing_while_a_workspace_is_damaged(shared, clien
     assert client.gc_bucket(folder.url, grace=0).size == 0
 
 
+def test_a_collection_does_not_keep_a_damaged_copy_in_the_place_of_a_sound_one(client, other, folder):
+    first, second = pushed(client, folder, "first"), pushed(other, folder, "second")
+    data = noise(1_500_000, seed=folder.url)
+    for ws in (first, second):  # Neither host looks for so few chunks in the other's packs.
+        ws.write("f", data)
+        ws.push()
+    older, newer = sorted(stored(folder, "packs"), key=lambda path: path.stat().st_mtime_ns)[-2:]
+    assert min(older.stat().st_size, newer.stat().st_size) > len(data)
+    flip_a_bit(newer)
+    client.gc_bucket(folder.url, grace=0)
+    assert not client.check_bucket(folder.url).damaged
+
+
 def test_a_lost_merged_index_is_made_again(client, other, folder):
     ws, _ = three_pushes(client, folder)
     client.gc_bucket(folder.url, grace=0)
