@@ -99,6 +99,7 @@ class Catalog:
             if generation == self.generation:
                 self._mark(lists.merged, "indexed = 1")
                 self._mark(lists.doomed, f"fate = max(fate, {Fate.DOOMED})")
+                self._add([], lists.purged)
                 self._note("lists", True)
 
     def add_index(self, generation: Generation, pack: str, index: Index) -> None:

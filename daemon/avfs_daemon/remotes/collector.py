@@ -280,7 +280,8 @@ class Collector:
         inventory, known = self._inventory, self._catalog.packs()
         merged = {name for name in kept if known.get(name) == (Fate.KEPT, True)}
         self._purged = {key for key in self._catalog.purged() if self._is_marked(key)} | self._erased
-        generation = Generation.after(inventory.began, sum(copy.pack in merged for copy in self._catalog.copies()))
+        objects = sum(copy.pack in merged for copy in self._catalog.copies())
+        generation = Generation.after(inventory.began, objects, has_markers=bool(self._purged))
 
         def shards() -> Iterator[tuple[int, Shard]]:
             purged: dict[int, list[ObjectId]] = {}
@@ -296,7 +297,9 @@ class Collector:
                     filled, group = next(groups, (-1, iter(())))
 
         list(in_parallel(lambda shard: inventory.generations.write(generation, *shard), shards()))
-        inventory.generations.write(generation, "packs", PackLists(sorted(merged), sorted(doomed)))
+        inventory.generations.write(
+            generation, "packs", PackLists(sorted(merged), sorted(doomed), sorted(self._purged))
+        )
         if not inventory.generations.begin(generation):
             raise Overtaken(f"another collection of {self._bucket.url} was first", "try again once it is done")
         inventory.expected = generation.number

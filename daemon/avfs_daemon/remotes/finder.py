@@ -100,7 +100,7 @@ class Finder:
     def list_packs(self, generation: Generation) -> dict[str, Entry]:
         """List the remote's packs, and note those that are gone. Raises `Missing` if the generation has passed."""
         catalog = self.catalog
-        self._learn_lists(generation)
+        self.learn_lists(generation)
         known = catalog.packs()
         there = self.bucket.packs()
         gone = {name: facts for name, facts in known.items() if name not in there and facts[0] != Fate.GONE}
@@ -113,7 +113,7 @@ class Finder:
 
     def learn_packs(self, generation: Generation, names: Iterable[str], *, doomed: bool = False) -> None:
         """Read the indexes of those packs that the catalog lacks, and of doomed ones only if asked."""
-        self._learn_lists(generation)
+        self.learn_lists(generation)
         known = self.catalog.packs()
         unread = [(Fate.KEPT, False), *([(Fate.DOOMED, False)] if doomed else [])]
         self.read_indexes(generation, [name for name in names if known.get(name, unread[0]) in unread])
@@ -137,7 +137,8 @@ class Finder:
             self._note(generation.index, error)
         self.learn_shards(generation, object_ids)
 
-    def _learn_lists(self, generation: Generation) -> None:
+    def learn_lists(self, generation: Generation) -> None:
+        """Read which packs a generation has merged and doomed. Raises `Missing` if the generation has passed."""
         if not self.catalog.has_lists:
             self.catalog.add_lists(generation, self.generations.pack_lists(generation))
 

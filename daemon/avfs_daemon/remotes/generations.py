@@ -25,11 +25,12 @@ class Generation(msgspec.Struct, frozen=True):
     number: Number = 0
     index: Annotated[str, Meta(pattern=r"\A([0-9]{16}-[0-9a-f]{16})?\Z")] = ""  # the folder of its merged index
     shards: Annotated[int, Meta(ge=0, le=1 << 32)] = 0
+    has_markers: bool = False  # for purged chunks, which its lists then name
 
     @classmethod
-    def after(cls, earlier: "Generation", objects: int) -> "Generation":
+    def after(cls, earlier: "Generation", objects: int, *, has_markers: bool = False) -> "Generation":
         number = earlier.number + 1
-        return cls(number, f"{number:016}-{os.urandom(8).hex()}", objects // _SHARD_OBJECTS + 1)
+        return cls(number, f"{number:016}-{os.urandom(8).hex()}", objects // _SHARD_OBJECTS + 1, has_markers)
 
     def shard_of(self, object_id: ObjectId) -> int:
         return int.from_bytes(object_id[:8]) * self.shards >> 64
@@ -40,6 +41,7 @@ class PackLists(msgspec.Struct, frozen=True):
 
     merged: list[PackName] = []
     doomed: list[PackName] = []
+    purged: list[ObjectId] = []  # as in the shards, for a push that must know them all
 
 
 class Copy(NamedTuple):

@@ -55,6 +55,7 @@ class Published(msgspec.Struct, frozen=True, omit_defaults=True):
     marks: Marks = {}
     known_paths: Annotated[tuple[bytes, ...], Meta(max_length=64)] = ()
     family: Family | None = None
+    has_markers: bool = False  # some push sent only a marker for a purged chunk
     # The rest is from format 2.
     born: Number = 0  # the number of its first push; any before that were of a deleted workspace
     pushed: Number = 0  # of its last push

@@ -17,6 +17,7 @@ from avfs_daemon.remotes.pointers import Log, Pointers, Published
 from avfs_daemon.remotes.publishing import View
 from avfs_daemon.remotes.remote_reader import RemoteReader
 from avfs_daemon.remotes.secret_check import SecretCheck
+from avfs_daemon.remotes.storage import Missing
 from avfs_store.db.ids import Kind, ObjectId
 from avfs_store.db.objects import Reader
 from avfs_store.db.tables import Table
@@ -66,6 +67,7 @@ class Sender:
         self._shipment = shipment
         self._check_cancelled = check_cancelled
         self._remote_reader = RemoteReader(reader, view.finder)
+        self._has_markers = False
 
     def send(self, blank: Published) -> Published:
         shipment, finder, view = self._shipment, self._finder, self._view
@@ -88,6 +90,7 @@ class Sender:
                         writer.add_rows(payload)
                 else:
                     blank = self._write_logs(writer, blank, history, plan, rows)
+        blank = replace(blank, has_markers=self._has_markers)
         if finder.bucket.is_old:
             manifest = replace(blank.manifest, pruned=tuple(plan.pruned))
             return replace(blank, manifest=manifest, packs=tuple(writer.packs), rows=tuple(writer.rows))
@@ -110,8 +113,13 @@ class Sender:
         return None, ()
 
     def _as_base(self, commit_id: ObjectId, published: Published) -> Base:
-        catalog = self._finder.catalog
-        has_purged = outgoing.has_bytes(self._reader, [key for key in catalog.purged() if key not in catalog])
+        catalog, generation = self._finder.catalog, self._view.generation
+        if generation.has_markers:
+            with suppress(Missing):  # Then the generation has passed, and the push starts over.
+                self._finder.learn_lists(generation)
+        self._has_markers |= published.has_markers
+        revived = outgoing.has_bytes(self._reader, [key for key in catalog.purged() if key not in catalog])
+        has_purged = published.has_markers or revived
         return Base(self._remote_reader, commit_id, published.manifest.names, has_purged)
 
     def _parents_names(self) -> list[str]:
@@ -152,6 +160,7 @@ class Sender:
             below = (
                 key for kind, object_id in listed for _, key in object_graph.references(self._reader, kind, object_id)
             )
+            self._has_markers |= not all(value for _, value in frame.objects)
             writer.add(frame, below, is_leaf=is_chunks)
 
     @property

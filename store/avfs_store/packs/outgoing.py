@@ -46,7 +46,7 @@ class Base(NamedTuple):
     reader: Reader  # reads their pages, which this store may lack
     head: ObjectId
     names: ObjectId
-    has_purged: bool = False  # it has only a marker for some chunk of which this store has the bytes
+    has_purged: bool = False  # it may have only a marker for some chunk of which this store has the bytes
 
 
 @dataclass

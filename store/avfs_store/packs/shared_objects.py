@@ -57,6 +57,8 @@ class SharedObjects:
         before, after = self.compare_pages(TREE, old.content, new.content)
         by_name = {entry.name: entry for entry in after}
         self._ids.update(
-            entry.content for entry in before if not self._only_unchanged or by_name.get(entry.name) == entry
+            entry.content
+            for entry in before
+            if entry.is_folder or not self._only_unchanged or by_name.get(entry.name) == entry
         )
         return [(entry, now) for entry in before if (now := by_name.get(entry.name)) and now != entry]

@@ -226,12 +226,29 @@ def test_a_purge_spares_an_unrelated_workspace_unless_it_is_forced(client, other
     assert not leaks(folder)
 
 
-def test_bytes_that_are_written_again_after_a_purge_are_pushed_again(client, other, folder):
-    ws = pushed(client, folder, "ws", leak=SECRET)
+def test_the_host_that_purged_a_file_can_write_and_push_it_again(client, other, folder):
+    ws = pushed(client, folder, "ws", leak=(data := noise(100, seed=folder.url)))
     client.purge("ws", "leak", remote=True)
-    ws.write("leak", SECRET)
+    ws.write("leak", data)
     ws.push()
-    assert other.pull("ws", folder.url, mount=False).read("leak") == SECRET.encode()
+    assert other.pull("ws", folder.url, mount=False).read("leak") == data
+
+
+@pytest.mark.parametrize("when", ["before the push", "in the remote"])
+def test_purged_bytes_that_a_fork_writes_again_are_pushed_again(client, other, folder, when):
+    ws, data = client.create("ws", mount=False), noise(100, seed=folder.url)
+    ws.write("leak", data)
+    leaky = ws.snapshot(name="leaky")
+    if when == "in the remote":
+        ws.push(folder.url)
+    client.purge("ws", "leak", remote=when == "in the remote")
+    ws.push(folder.url)
+    fork = other.fork_remote(f"ws@{leaky}", "fork", folder.url, mount=False)
+    fork.write("leak", data)
+    fork.push()
+    other.delete("fork", permanent=True)
+    other.gc()
+    assert other.pull("fork", folder.url, mount=False).read("leak") == data
 
 
 @pytest.mark.parametrize("action", ["prune", "purge"])
