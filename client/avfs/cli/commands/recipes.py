@@ -20,7 +20,8 @@ def run_up(cli: Invocation, args: Arguments) -> None:
     """Prints the mount's path. The setup runs once, in the sandbox, with its output on stderr. Later calls fork the
     result, until the recipe or its source changes or max_age passes. A setup that fails is not kept.
 
-    A recipe's keys: source, ref, exclude, setup, secrets, max_age, timeout, network, shared_cache, and [env]."""
+    A recipe's keys: source, ref, exclude, setup, secrets, max_age, timeout, network, shared_cache, image, root,
+    all_users, and [env]."""
     workspace = cli.client().up(
         args.name,
         args.file,
