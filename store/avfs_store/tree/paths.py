@@ -1,5 +1,6 @@
 """Paths inside a workspace: bytes, joined by slashes, with no leading slash. The root is the empty path."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 from avfs_common.errors import InvalidArgument, Reason, quoted
@@ -64,10 +65,17 @@ class Selection:
 
     def __init__(self, selected: Iterable[bytes] = ()) -> None:
         self.paths = [clean(path) for path in selected]
+        self._sorted = sorted(self.paths)
+        self._set = frozenset(self.paths)
+        self._lengths = frozenset(map(len, self.paths))
 
     def includes(self, path: bytes) -> bool:
-        return not self.paths or any(is_within(path, selected) for selected in self.paths)
+        if not self.paths or b"" in self._set:
+            return True
+        return any(path[end : end + 1] in (b"", b"/") and path[:end] in self._set for end in self._lengths)
 
     def leads_through(self, path: bytes) -> bool:
         """Whether a selected path is at or below `path`, so that a walk must enter it."""
-        return any(is_within(selected, path) for selected in self.paths)
+        # In sorted order the paths below a folder are neighbours, so the first of them decides.
+        at = bisect_left(self._sorted, path and path + b"/")
+        return path in self._set or (at < len(self._sorted) and is_within(self._sorted[at], path))
