@@ -104,8 +104,9 @@ class BranchMethods(ExportMethods, UnappliedMethods):
                     delivery.write()
         except OSError as error:
             raise FailedPrecondition(f"cannot write the branch in {quoted(given)}: {error}") from None
-        if not (dry_run or delivery.left_out or delivery.is_partial):
-            self._record_branch(revision.partition("@")[2], os.fsdecode(target.branch))
+        if not (dry_run or delivery.left_out):
+            taken = selected if delivery.is_partial else ()
+            self._record_branch(revision.partition("@")[2], os.fsdecode(target.branch), taken)
         return AppliedBranch(
             branch=os.fsdecode(target.branch),
             before=delivery.old.decode() or None,

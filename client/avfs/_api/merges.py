@@ -176,3 +176,9 @@ class MergeMethods(WorkspaceHandle):
             if_version=_wire.version(if_version),
         )
         return merged_from(self._connection.stream("Merges/Undo", request, pb.MergeResponse))
+
+    def undone_calls(self, *, after: int = 0) -> dict[int, int]:
+        """Map the number of each call that is undone to that of its undo. Only the calls since `after` are read."""
+        request = pb.ListUndoneRequest(workspace=self.name, after=_wire.count("a call's number", after))
+        found = self._connection.stream("Merges/ListUndone", request, pb.ListUndoneResponse)
+        return {each.call: each.undone_by for each in found}

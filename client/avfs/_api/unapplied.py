@@ -1,7 +1,7 @@
 """The work that a workspace has, and its source folder or parent lacks."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -44,6 +44,8 @@ class UnappliedPage:
     changes: tuple[Change, ...]
     total: int
     """How many changes all the pages have."""
+    base: str = ""
+    """The commit that the files are compared with."""
 
 
 def _unapplied_from(found: pb.GetUnappliedResponse) -> Unapplied:
@@ -85,6 +87,7 @@ class UnappliedMethods(WorkspaceHandle):
             all_paths=tuple(map(os.fsdecode, whole.all_paths)),
             changes=tuple(changes_from(whole.changes)),
             total=whole.total,
+            base=whole.base,
         )
 
     def diff_unapplied(
@@ -117,7 +120,12 @@ class UnappliedMethods(WorkspaceHandle):
             return git_settings.facts(source)
         return None
 
-    def _record_branch(self, commit: str, branch: str) -> None:
-        """Tell the daemon that a commit's changes are on a git branch now."""
-        request = pb.RecordBranchRequest(revision=f"{self.name}@{commit}", branch=_wire.text(branch))
+    def _record_branch(self, commit: str, branch: str, paths: Sequence[bytes] = ()) -> None:
+        """Tell the daemon that a commit's changes, or those at `paths`, are on a git branch now."""
+        request = pb.RecordBranchRequest(
+            revision=f"{self.name}@{commit}",
+            branch=_wire.text(branch),
+            paths=paths,
+            facts=self._folder_facts() if paths else None,
+        )
         self._connection.unary("UnappliedWork/RecordBranch", request, pb.RecordBranchResponse, repeatable=True)

@@ -135,6 +135,7 @@ class Workspace:
     undo = twin(Blocking.undo)
     undo_apply = twin(Blocking.undo_apply)
     undo_turn = twin(Blocking.undo_turn)
+    undone_calls = twin(Blocking.undone_calls)
     unmount = twin(Blocking.unmount)
     upload = twin(Blocking.upload)
     version = twin(Blocking.version)

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 import avfs
 from avfs._api.merges import Resolution
-from avfs._escaping import escaped
+from avfs._escaping import escaped, escaped_path
 from avfs.ui import advice, review
 from avfs.ui.previews import Done, Preview, unmarked_notices
 from avfs.ui.request import Request
@@ -82,7 +82,8 @@ def _preview_restore(request: Request, workspace: avfs.Workspace, result: Previe
 
 def _restore(request: Request, workspace: avfs.Workspace, version: str) -> Done:
     before = workspace.restore(request.text("rev"), [request.path()] if request.path() else [], if_version=version)
-    return Done(f"Restored {workspace.name}", workspace.name, advice.notices(workspace.notices), before)
+    what = f"{escaped_path(request.path())} in " if request.path() else ""
+    return Done(f"Restored {what}{workspace.name}", workspace.name, advice.notices(workspace.notices), before)
 
 
 def _preview_undo(request: Request, workspace: avfs.Workspace, result: Preview) -> None:

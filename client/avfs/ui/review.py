@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from urllib.parse import quote, unquote_to_bytes
 
 import avfs
@@ -14,6 +15,9 @@ from avfs.ui.request import Request
 
 _LISTED = 200
 
+Paths = tuple[str, ...]
+"""The paths that an apply or a branch is limited to. With none, it takes all that its target lacks."""
+
 
 def unapplied(request: Request) -> object:
     """Describe the unapplied work, with one page of its changes."""
@@ -23,33 +27,45 @@ def unapplied(request: Request) -> object:
     )
     work, from_line = page.work, request.number("line") if path and page.total == 1 else None
     return {
+        "matching": _matching(request, page),
         "folder": work.folder and escaped_path(work.folder),
         "parent": work.parent,
         "git_commits": work.git_commits,
         "ignored": [escaped_path(ignored) for ignored in work.ignored],
         "files": [quote(os.fsencode(each)) for each in page.all_paths],
-        "changes": patches.change_views(request, page.changes, (None, ""), from_line=from_line),
+        "changes": patches.change_views(request, page.changes, (f"@{page.base}", ""), from_line=from_line),
         "total": page.total,
         "size": PAGE,
     }
 
 
+def _matching(request: Request, page: avfs.UnappliedPage) -> list[str] | None:
+    """List the files that the filter leaves, on all its pages. None if there is no filter."""
+    if not (text := request.text("find").casefold()):
+        return None
+    by_old_name = {change.path for change in page.changes}
+    return [quote(os.fsencode(path)) for path in page.all_paths if text in path.casefold() or path in by_old_name]
+
+
 def preview_apply(request: Request, workspace: avfs.Workspace, result: Preview) -> None:
-    paths = _ticked(request, workspace, result)
-    apply = partial(workspace.apply, None, paths, dry_run=True, fold=True)
-    applied = result.dry_run(request, lambda detail: apply(detail=detail), "The folder has these changes already.")
+    apply = cache(partial(workspace.apply, None, dry_run=True, fold=True))
+
+    def written(paths: Paths) -> set[str]:
+        tried = apply(paths, detail="paths")
+        return {*(change.path for change in tried.changes), *(conflict.path for conflict in tried.conflicts)}
+
+    paths = _paths_to_preview(request, workspace, result, written)
+    applied = result.dry_run(request, lambda it: apply(paths, detail=it), "The folder has these changes already.")
     result.seen["folder_version"] = applied.folder_version or ""
     if result.nothing_to_do and workspace.unapplied().files:
         result.notices.append("The folder has these changes already. Applying only takes them off the list.")
         result.nothing_to_do = ""
-    if not paths:
-        _tell_of_unlisted(workspace, {change.path for change in applied.changes}, result)
 
 
 def apply(request: Request, workspace: avfs.Workspace, version: str) -> Done:
     applied = workspace.apply(
         None,
-        _ticked(request, workspace),
+        _previewed_paths(request, workspace),
         fold=True,
         if_version=version,
         if_folder_version=request.text("folder_version"),
@@ -62,13 +78,13 @@ def apply(request: Request, workspace: avfs.Workspace, version: str) -> Done:
 
 
 def preview_branch(request: Request, workspace: avfs.Workspace, result: Preview) -> None:
-    paths = _ticked(request, workspace, result)
-    made = workspace.apply_branch(
-        request.text("branch").strip(), paths=paths, message=request.text("message"), dry_run=True
-    )
+    name, message = request.text("branch").strip(), request.text("message")
+    make = cache(partial(workspace.apply_branch, name, message=message, dry_run=True))
+    paths = _paths_to_preview(request, workspace, result, lambda paths: set(make(paths=paths).changed))
+    made = make(paths=paths)
     result.seen["folder_version"] = made.folder_version
     result.notices += advice.notices(made.notices)
-    result.details = {
+    result.details |= {
         "is_new": made.before is None,
         "commits": [escaped(commit.subject) for commit in made.commits[:_LISTED]],
         "commit_count": len(made.commits),
@@ -84,7 +100,7 @@ def preview_branch(request: Request, workspace: avfs.Workspace, result: Preview)
 def branch(request: Request, workspace: avfs.Workspace, version: str) -> Done:
     made = workspace.apply_branch(
         request.text("branch").strip(),
-        paths=_ticked(request, workspace),
+        paths=_previewed_paths(request, workspace),
         message=request.text("message"),
         if_version=version,
         if_folder_version=request.text("folder_version"),
@@ -94,31 +110,45 @@ def branch(request: Request, workspace: avfs.Workspace, version: str) -> Done:
     return Done(text, workspace.name, advice.notices(made.notices))
 
 
-def _ticked(request: Request, workspace: avfs.Workspace, preview: Preview | None = None) -> list[str]:
-    """Return the paths to bring home, or none if that is all of them.
+def _paths_to_preview(
+    request: Request, workspace: avfs.Workspace, result: Preview, written: Callable[[Paths], set[str]]
+) -> Paths:
+    """Choose what an action takes, and note the choice in its preview. `written` makes a dry run, and names its files.
 
-    The request lists the ticked files in `only`, or the others in `skip`. What is unapplied also depends on the parent,
-    which no version covers, so a preview notes a digest of the result, and the action compares that.
+    The folder or the branch can lack more than the review lists: a parent's work, or files that have gone home
+    another way. Those are counted, and taken only if the request says `unlisted`.
     """
-    only, skip = ({os.fsdecode(unquote_to_bytes(ref)) for ref in request.text(it).split()} for it in ("only", "skip"))
-    paths: list[str] = []
-    if only or skip:
-        files = [change for change in workspace.diff_unapplied(detail="paths") if not change.key]
-        chosen = [change for change in files if (change.path in only if only else change.path not in skip)]
-        paths = [path for change in chosen for path in (change.path, change.old_path) if path]
-    digest = hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()
-    if preview:
-        preview.seen["ticked"] = digest
-    elif digest != request.text("ticked"):
+    paths = _ticked(request, workspace)
+    result.seen["ticked"] = _digest(paths)
+    if request.text("only") or request.text("skip"):
+        return paths
+    unlisted = written(()).difference(paths) if paths else set()
+    if unlisted:
+        unlisted -= written(paths)
+    result.details["unlisted"] = len(unlisted)
+    if unlisted and not request.text("unlisted"):
+        return paths
+    result.seen["whole"] = "yes"
+    return ()
+
+
+def _previewed_paths(request: Request, workspace: avfs.Workspace) -> Paths:
+    """What is unapplied also depends on the parent, which no version covers, so the list itself is compared."""
+    paths = _ticked(request, workspace)
+    if _digest(paths) != request.text("ticked"):
         raise avfs.Conflict("the ticked files have changed since the preview", reason=avfs.Reason.VERSION_CHANGED)
-    if (only or skip) and not paths:
+    return () if request.text("whole") else paths
+
+
+def _ticked(request: Request, workspace: avfs.Workspace) -> Paths:
+    """Return the ticked files, with both names of a rename. The request lists them in `only`, or the rest in `skip`."""
+    only, skip = ({os.fsdecode(unquote_to_bytes(ref)) for ref in request.text(it).split()} for it in ("only", "skip"))
+    files = [change for change in workspace.diff_unapplied(detail="paths") if not change.key]
+    chosen = [change for change in files if (change.path in only if only else change.path not in skip)]
+    if (only or skip) and not chosen:
         raise avfs.FailedPrecondition("none of the ticked files is unapplied any longer")
-    return paths
+    return tuple(path for change in chosen for path in (change.path, change.old_path) if path)
 
 
-def _tell_of_unlisted(workspace: avfs.Workspace, written: set[str], result: Preview) -> None:
-    """Say so if a whole apply writes more than the review lists."""
-    if parent := workspace.unapplied().parent:
-        listed = workspace.unapplied_page(limit=0).all_paths
-        if written.difference(listed):
-            result.notices.append(f"This includes work from {parent} that the folder lacks.")
+def _digest(paths: Paths) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()

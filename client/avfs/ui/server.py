@@ -44,6 +44,7 @@ _ROUTES: Mapping[tuple[str, str], Callable[[Request], object]] = {
     ("GET", "/api/timeline"): timeline.calls,
     ("GET", "/api/touched"): diffs.touched,
     ("GET", "/api/tools"): timeline.tools,
+    ("GET", "/api/undone"): timeline.undone,
     ("GET", "/api/uncommitted"): timeline.uncommitted,
     ("GET", "/api/call"): call_details.call,
     ("GET", "/api/turn"): call_details.turn,

@@ -1,22 +1,17 @@
 """The page's timeline: a page of calls, with the turns that they belong to and the commits that no call made."""
 
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 
 import avfs
 from avfs._escaping import escaped
-from avfs.ui import call_text, diffs
+from avfs.ui import call_search, call_text, diffs
 from avfs.ui.history import CommitTitles
 from avfs.ui.request import Request
 
 _PAGE = 50
 _ABOVE_A_LINKED_CALL = 10
 _COMMITS_SEARCHED = 1000
-_FILES_SEARCHED = 100
-"""In how many calls a search looks at the names of changed files, since each takes a diff."""
 _PROMPT_CHARACTERS = 400
 _ACTIONS = ("merge", "restore", "refresh", "apply")
 """The causes of commits that are marked as what they are. Any other commit without a call is an outside edit."""
@@ -93,9 +88,9 @@ def calls(request: Request) -> object:
         before = around + _ABOVE_A_LINKED_CALL + 1
     elif around > top:
         before = 0
-    found = _matching(request, before, _PAGE + 1)
+    found = call_search.matching(request, before, _PAGE + 1)
     if filtered and around and (len(found) > _PAGE and around < found[_PAGE - 1].id):
-        found = _matching(request, before := around + 1, _PAGE + 1)
+        found = call_search.matching(request, before := around + 1, _PAGE + 1)
     page, more = found[:_PAGE], len(found) > _PAGE
     following = workspace.get_call(before) if 0 < before <= info.calls else None
     since = page[-1] if more else None
@@ -108,7 +103,6 @@ def calls(request: Request) -> object:
         "more": more,
         "newer": info.calls - before + 1 if following else 0,
         "last_call": info.calls,
-        "files_searched": _FILES_SEARCHED,
     }
 
 
@@ -117,36 +111,16 @@ def tools(request: Request) -> object:
     return {"tools": [(name, escaped(name)) for name in names]}
 
 
+def undone(request: Request) -> object:
+    """Find the undone calls. This is a request of its own, since it reads all the calls that are newer than a page."""
+    return {"undone": list(request.workspace().undone_calls(after=request.number("after")).items())}
+
+
 def uncommitted(request: Request) -> object:
     """Name the edits that no commit holds yet. While a call is open they may be its own, so none are given."""
     workspace = request.workspace()
     is_busy = any(call.status == avfs.CallStatus.PENDING for call in workspace.timeline(limit=_PAGE))
     return {"touched": None if is_busy else diffs.Touched.of(workspace, None)}
-
-
-def _matching(request: Request, before: int, limit: int) -> list[avfs.Call]:
-    workspace, text = request.workspace(), request.text("q")
-    if number := re.fullmatch("#([0-9]{1,17})", text):  # As a row shows it.
-        with suppress(avfs.NotFound):
-            return [workspace.get_call(int(number[1]))]
-    status, tool = request.text("status") or None, request.text("tool") or None
-    select = partial(workspace.timeline, status=status, tool=tool, before=before or None)
-    found = {call.id: call for call in select(search=text or None, limit=limit)}
-    oldest = min(found) if len(found) == limit else 0
-    for call in select(limit=_FILES_SEARCHED) if text else ():
-        if call.id > oldest and call.id not in found and _changed_a_file_named(workspace, call, text):
-            found[call.id] = call
-    return [found[number] for number in sorted(found, reverse=True)[:limit]]
-
-
-def _changed_a_file_named(workspace: avfs.Workspace, call: avfs.Call, text: str) -> bool:
-    """Whether the text is in a name that a call's chips are chosen from."""
-    if call.after in (None, call.before):
-        return False
-    name = text.removeprefix("kv:").removesuffix("/") or text
-    with suppress(avfs.Pruned):
-        return workspace.diff_page(new=f"call:{call.id}", search=name, limit=0, detail="paths", fold=True).total > 0
-    return False
 
 
 def _matching_turns(request: Request, workspace: avfs.Workspace) -> dict[int, avfs.Turn]:

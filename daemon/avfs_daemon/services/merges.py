@@ -13,6 +13,7 @@ from avfs_daemon.workspace.operations.undo import Undo
 from avfs_proto.v1 import merges_pb2 as api
 from avfs_store.db.pacing import while_caller_waits
 from avfs_store.diff.report import report
+from avfs_store.merge import undo_choice
 from avfs_store.merge.conflicts import MergeConflict, Resolution
 
 _RESOLUTIONS = {
@@ -46,6 +47,15 @@ class Merges(Service):
             merges.run(core, writer, workspace, operation, guard, dry_run=request.reporting.dry_run) as merged,
         ):
             yield from responses(merged, request.reporting)
+
+    @rule(reads="workspace")
+    def list_undone(self, request: api.ListUndoneRequest, caller: Caller) -> Iterator[api.ListUndoneResponse]:
+        workspace = self.core.workspace(request.workspace)
+        for call, undone_by in undo_choice.history(self.core.reader, workspace, self.core.pointer(workspace).head):
+            if call.number <= request.after:
+                break
+            if undone_by:
+                yield api.ListUndoneResponse(call=call.number, undone_by=undone_by)
 
 
 def resolution(given: api.Resolution.ValueType) -> Resolution:

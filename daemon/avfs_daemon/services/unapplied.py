@@ -53,7 +53,9 @@ class UnappliedWork(Service):
             every = renames.detect(reader, work.files)
             rows = [row for row in every if selection.includes(row.path) and (not text or text in search_text(row))]
             keys = [] if request.paths else [change for change in work.keys if text in change.key.casefold()]
-            yield api.PageUnappliedResponse(work=_counts(workspace, work), total=len(rows) + len(keys))
+            yield api.PageUnappliedResponse(
+                work=_counts(workspace, work), total=len(rows) + len(keys), base=work.base.hex()
+            )
             for start in range(0, len(every), _PATHS_PER_MESSAGE):
                 yield api.PageUnappliedResponse(
                     all_paths=[row.path for row in every[start : start + _PATHS_PER_MESSAGE]]
@@ -70,7 +72,11 @@ class UnappliedWork(Service):
         workspace, commit = self.core.resolve(request.revision)
         if commit is None:
             raise InvalidArgument("a branch is made from a commit, not a live state", f"as in {workspace.name}@head")
-        unapplied.record_branch(self.core, workspace, commit, request.branch, conditions(request.guard, request))
+        only, guard = None, conditions(request.guard, request)
+        if request.paths:
+            selection, outside = Selection(request.paths), outside_rules(request.facts)
+            only = unapplied.file_digests(self.core, workspace, commit, selection, outside)
+        unapplied.record_branch(self.core, workspace, commit, request.branch, only, guard)
         return api.RecordBranchResponse()
 
 

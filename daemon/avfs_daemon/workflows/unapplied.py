@@ -11,13 +11,17 @@ from avfs_common.git_outside import OutsideRules
 from avfs_daemon.auth import token_scope
 from avfs_daemon.core import Core, Revision
 from avfs_daemon.workspace import owner
-from avfs_store.db.ids import ObjectId
+from avfs_store.db.ids import NOTHING, ObjectId
 from avfs_store.history import workspaces
-from avfs_store.history.unapplied import Unapplied
+from avfs_store.history.unapplied import Unapplied, file_digest
 from avfs_store.history.workspaces import Workspace
 from avfs_store.records import events, receipts
 from avfs_store.records.events import Event
 from avfs_store.records.receipts import Conditions
+from avfs_store.tree.paths import Selection
+
+_MAX_BRANCHED_FILES = 1000
+"""Their digests are in the workspace's record, which every request reads. Any others still count as unapplied."""
 
 
 @contextmanager
@@ -47,12 +51,29 @@ def summary(workspace: Workspace, work: Unapplied) -> str:
     return f"{amount} {verb} " + (f"not in {' or '.join(map(str, places))}" if places else f"only in {workspace.name}")
 
 
-def record_branch(core: Core, workspace: Workspace, commit: ObjectId, branch: str, request: Conditions) -> None:
+def file_digests(
+    core: Core, workspace: Workspace, commit: ObjectId, selection: Selection, outside: OutsideRules
+) -> list[bytes]:
+    """Return the digests of the selected files that were unapplied at a commit."""
+    with core.reading(Revision(workspace, commit)) as state:
+        work = Unapplied(core.reader, workspace, replace(core.pointer(workspace), head=commit, state=state), outside)
+        return [file_digest(row) for row in work.files if selection.includes(row.path)]
+
+
+def record_branch(
+    core: Core, workspace: Workspace, commit: ObjectId, branch: str, only: list[bytes] | None, request: Conditions
+) -> None:
+    """Note that a branch has a commit's work. If it has only some of the files, `only` gives their digests."""
     with core.supervisor.holding(workspace), core.db.write() as txn:
         if receipts.earlier_result(txn, request) is not None:
             return
         workspace = workspaces.by_id(txn, workspace.id)
         owner.check_head(workspace, workspaces.pointer(txn, workspace), request)
-        workspaces.WORKSPACES.put(txn, workspace.id, replace(workspace, branched=commit))
+        if only is None:
+            workspace = replace(workspace, branched=commit, partly_branched=NOTHING, branched_files=())
+        else:
+            digests = (*workspace.branched_files, *only)[-_MAX_BRANCHED_FILES:]
+            workspace = replace(workspace, partly_branched=commit, branched_files=digests)
+        workspaces.WORKSPACES.put(txn, workspace.id, workspace)
         events.append(txn, workspace, [Event(time.time_ns(), "apply", commit=commit, detail=branch)])
         receipts.record(txn, request, None)

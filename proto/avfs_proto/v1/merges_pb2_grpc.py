@@ -24,6 +24,10 @@ class MergesStub:
                 '/avfs.v1.Merges/Undo',
                 request_serializer=avfs__proto_dot_v1_dot_merges__pb2.UndoRequest.SerializeToString,
                 response_deserializer=avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.FromString)
+        self.ListUndone = channel.unary_stream(
+                '/avfs.v1.Merges/ListUndone',
+                request_serializer=avfs__proto_dot_v1_dot_merges__pb2.ListUndoneRequest.SerializeToString,
+                response_deserializer=avfs__proto_dot_v1_dot_merges__pb2.ListUndoneResponse.FromString)
 
 
 class MergesServicer:
@@ -45,6 +49,13 @@ class MergesServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListUndone(self, request, context):
+        """Lists the calls that are undone. It reads the calls from the newest back to `after`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MergesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -57,6 +68,11 @@ def add_MergesServicer_to_server(servicer, server):
                     servicer.Undo,
                     request_deserializer=avfs__proto_dot_v1_dot_merges__pb2.UndoRequest.FromString,
                     response_serializer=avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.SerializeToString,
+            ),
+            'ListUndone': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListUndone,
+                    request_deserializer=avfs__proto_dot_v1_dot_merges__pb2.ListUndoneRequest.FromString,
+                    response_serializer=avfs__proto_dot_v1_dot_merges__pb2.ListUndoneResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -113,6 +129,32 @@ class Merges:
             '/avfs.v1.Merges/Undo',
             avfs__proto_dot_v1_dot_merges__pb2.UndoRequest.SerializeToString,
             avfs__proto_dot_v1_dot_merges__pb2.MergeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata)
+
+    @staticmethod
+    def ListUndone(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/avfs.v1.Merges/ListUndone',
+            avfs__proto_dot_v1_dot_merges__pb2.ListUndoneRequest.SerializeToString,
+            avfs__proto_dot_v1_dot_merges__pb2.ListUndoneResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class MergesStub:
     """Merges a revision into a live state, three-way and line by line. A live source is snapshotted first."""
     Undo: _grpc.UnaryStreamMultiCallable[_merges_pb2.UndoRequest, _merges_pb2.MergeResponse]
     """Merges the inverse of a call onto the live state, as a new call with the tool `undo`."""
+    ListUndone: _grpc.UnaryStreamMultiCallable[_merges_pb2.ListUndoneRequest, _merges_pb2.ListUndoneResponse]
+    """Lists the calls that are undone. It reads the calls from the newest back to `after`."""
 
 @_typing.type_check_only
 class MergesAsyncStub(MergesStub):
@@ -51,6 +53,8 @@ class MergesAsyncStub(MergesStub):
     """Merges a revision into a live state, three-way and line by line. A live source is snapshotted first."""
     Undo: _aio.UnaryStreamMultiCallable[_merges_pb2.UndoRequest, _merges_pb2.MergeResponse]  # type: ignore[assignment]
     """Merges the inverse of a call onto the live state, as a new call with the tool `undo`."""
+    ListUndone: _aio.UnaryStreamMultiCallable[_merges_pb2.ListUndoneRequest, _merges_pb2.ListUndoneResponse]  # type: ignore[assignment]
+    """Lists the calls that are undone. It reads the calls from the newest back to `after`."""
 
 class MergesServicer(metaclass=_abc_1.ABCMeta):
     """Each answer is a stream: the summary, then conflicts, stale reads and changes. If conflicts stop the change, the
@@ -72,5 +76,13 @@ class MergesServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_merges_pb2.MergeResponse], _abc.AsyncIterator[_merges_pb2.MergeResponse]]:
         """Merges the inverse of a call onto the live state, as a new call with the tool `undo`."""
+
+    @_abc_1.abstractmethod
+    def ListUndone(
+        self,
+        request: _merges_pb2.ListUndoneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_merges_pb2.ListUndoneResponse], _abc.AsyncIterator[_merges_pb2.ListUndoneResponse]]:
+        """Lists the calls that are undone. It reads the calls from the newest back to `after`."""
 
 def add_MergesServicer_to_server(servicer: MergesServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

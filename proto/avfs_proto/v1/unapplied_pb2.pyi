@@ -221,8 +221,11 @@ class PageUnappliedResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     ALL_PATHS_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
     total: _builtins.int
     """In the first message: how many changes `paths` and `search` leave."""
+    base: _builtins.str
+    """In the first message: the commit that the files are compared with."""
     @_builtins.property
     def work(self) -> Global___GetUnappliedResponse:
         """In the first message: the counts."""
@@ -242,10 +245,11 @@ class PageUnappliedResponse(_message.Message):
         total: _builtins.int = ...,
         all_paths: _abc.Iterable[_builtins.bytes] | None = ...,
         changes: _abc.Iterable[_history_pb2.Change] | None = ...,
+        base: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_paths", b"all_paths", "changes", b"changes", "total", b"total", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_paths", b"all_paths", "base", b"base", "changes", b"changes", "total", b"total", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -260,6 +264,8 @@ class RecordBranchRequest(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     BRANCH_FIELD_NUMBER: _builtins.int
     GUARD_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """`WS@X`: the commit that was delivered."""
     branch: _builtins.str
@@ -268,16 +274,26 @@ class RecordBranchRequest(_message.Message):
     def guard(self) -> _common_pb2.Guard:
         """The request id that makes a retry safe, and the head that the workspace must have."""
 
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """If the branch took only some of the uncommitted work: the paths that it took, each with all below it."""
+
+    @_builtins.property
+    def facts(self) -> _hosts_pb2.FolderFacts:
+        """With `paths`: what git reads outside the source folder."""
+
     def __init__(
         self,
         *,
         revision: _builtins.str = ...,
         branch: _builtins.str = ...,
         guard: _common_pb2.Guard | None = ...,
+        paths: _abc.Iterable[_builtins.bytes] | None = ...,
+        facts: _hosts_pb2.FolderFacts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["guard", b"guard"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts", "guard", b"guard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "guard", b"guard", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "facts", b"facts", "guard", b"guard", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,8 +3,11 @@
 Each of those places shares a last commit with the workspace, called its base. Only changes since the bases are read.
 """
 
+import hashlib
 from contextlib import suppress
 from functools import cached_property
+
+import msgspec
 
 from avfs_common.errors import Pruned
 from avfs_common.git_outside import OutsideRules
@@ -44,9 +47,16 @@ class Unapplied:
             return []
         latest, *others = self._applicable
         lacking = (path for path in latest.edits if all(path in other.edits for other in others))
-        base = Lookup(self._reader, self._bases[0].root)
+        base = Lookup(self._reader, self._state(self._bases[0]).root)
         found = (Change(path, base.find(path), latest.edits[path]) for path in lacking)
-        return [row for change in found for row in changes.as_listed(change)]
+        rows = [row for change in found for row in changes.as_listed(change)]
+        branched = set(self._workspace.branched_files)
+        return [row for row in rows if file_digest(row) not in branched] if branched else rows
+
+    @property
+    def base(self) -> ObjectId:
+        """The commit that `files` compares with."""
+        return self._bases[0]
 
     @cached_property
     def ignored(self) -> list[bytes]:
@@ -76,8 +86,10 @@ class Unapplied:
             roots.append(self._parents_pointer.state.root)
         for other in filter(None, map(self._repository, roots)):
             known.update(_tips(other, b"refs/"))
-        if self._branchs_base and (delivered := self._repository(self._state(self._branchs_base).root)):
-            known.update(_tips(delivered))
+        # A branch of some files takes the agent's commits too.
+        for base in filter(None, (self._branchs_base, self._base_with(self._workspace.partly_branched))):
+            if delivered := self._repository(self._state(base).root):
+                known.update(_tips(delivered))
         return known
 
     def _repository(self, root: Entry) -> Repository | None:
@@ -91,14 +103,16 @@ class Unapplied:
 
     @cached_property
     def _branchs_base(self) -> ObjectId | None:
-        branched = self._workspace.branched
+        return self._base_with(self._workspace.branched)
+
+    def _base_with(self, branched: ObjectId) -> ObjectId | None:
         # A pull can replace the history that had this commit, and a fork can start before it.
         with self._reader.pinning([(Kind.COMMIT, branched)] if branched else []) as present:
             return commits.merge_base(self._reader, branched, self._head) if branched and present else None
 
     @cached_property
-    def _bases(self) -> list[State]:
-        """The states of the bases, latest first. A base that another one descends from has been overtaken."""
+    def _bases(self) -> list[ObjectId]:
+        """The bases, latest first. A base that another one descends from has been overtaken."""
         reader, folders_base = self._reader, self._first
         if self._folders_head != self._first:
             folders_base = host_folders.base(reader, self._folders_head, self._head).commit
@@ -106,14 +120,14 @@ class Unapplied:
         if len(found) > 1:
             found.discard(self._first)
         current = [one for one in found if not any(commits.is_ancestor(reader, one, it) for it in found - {one})]
-        return [self._state(one) for one in sorted(current, key=lambda one: -commits.load(reader, one).time)]
+        return sorted(current, key=lambda one: -commits.load(reader, one).time)
 
     @cached_property
     def _applicable(self) -> list[ApplicableChanges]:
         if self._workspace.adopted:
             return []
         return [
-            applicable_changes(self._reader, self._workspace, it.root, self._live.root, self._outside)
+            applicable_changes(self._reader, self._workspace, self._state(it).root, self._live.root, self._outside)
             for it in self._bases
         ]
 
@@ -123,6 +137,12 @@ class Unapplied:
             with suppress(Pruned):
                 return commits.state_of(self._reader, earlier)
         return State(empty_folder(b"", ROOT_INODE, 0))
+
+
+def file_digest(row: Change) -> bytes:
+    """Return what stands for a changed path as it is now. The next change to the file gives another digest."""
+    now = (row.new.mode, row.new.size, row.new.content, row.new.target) if row.new else None
+    return hashlib.sha256(msgspec.msgpack.encode((row.path, now))).digest()[:16]
 
 
 def _tips(repository: Repository, *prefixes: bytes, head: bool = True) -> list[bytes]:

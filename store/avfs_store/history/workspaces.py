@@ -50,6 +50,8 @@ class Workspace(msgspec.Struct, frozen=True):
     all_users: bool = False  # whether its mount admits every user, as far as the modes of its files do
     history_limit: int = 0  # for the stored bytes that only its older commits hold; 0 for none
     origin: ObjectId = NOTHING  # the first commit of its history; empty if that must be looked for
+    partly_branched: ObjectId = NOTHING  # the last commit since `branched` of which a git branch took some files
+    branched_files: tuple[bytes, ...] = ()  # digests of the files that such branches took
 
     def moved_to(self, path: bytes) -> "Workspace":
         """Return the record with a new mount path. An adopted folder is wherever its workspace is mounted."""

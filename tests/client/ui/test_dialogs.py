@@ -164,3 +164,24 @@ def test_fork_here_forks_the_workspace_that_the_revision_names(ws, page, client)
     confirm(page)
     third = client.workspace("third")
     assert (third.read("a"), third.info().forked_from) == (b"first\n", "other")
+
+
+def test_the_restore_of_one_path_names_it(ws, page):
+    edit(ws, {"a b": "1\n"})
+    edit(ws, {"a b": "2\n"})
+    show(page, "ws/files?rev=@call:1&path=a%2520b")
+    page.get_by_text("Restore this path").click()
+    expect(page.locator("dialog h2").first).to_have_text("Restore a b in ws to @call:1")
+    confirm(page)
+    expect(page.locator("#toast")).to_contain_text("Restored a b in ws")
+
+
+def test_an_earlier_result_does_not_stay_under_the_next_dialog(ws, page):
+    ws.write("a", "1\n")
+    show(page, "ws/files")
+    page.keyboard.press("s")
+    confirm(page)
+    expect(page.locator("#toast")).to_contain_text("is saved")
+    page.keyboard.press("s")
+    expect(page.locator("dialog")).to_be_visible()
+    assert page.locator("#toast").inner_text() == ""

@@ -154,3 +154,9 @@ def test_a_browser_without_the_token_is_told_where_to_get_it(ws, page, server):
     expect(page.get_by_role("alert")).to_contain_text("open the address that 'avfs ui' printed")
     page.goto(server.single_use_url())
     expect(page.locator(".overview")).to_contain_text("ws")
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(page):
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        expect(page.locator("html")).to_have_attribute("data-theme", scheme)

@@ -145,3 +145,9 @@ def test_history_and_blame_can_be_read_on_a_phone(ws, phone):
         box = phone.locator(content).first.bounding_box()
         assert box["width"] > 260 and box["x"] + box["width"] <= 390 and box["height"] < 30
     expect(phone.locator(".origin a")).to_be_in_viewport(ratio=1)
+
+
+def test_files_of_another_workspace_stand_under_its_name(client, ws, page):
+    client.create("other", mount=False).write("theirs", "1\n")
+    show(page, "ws/files?rev=other&path=theirs")
+    expect(page.locator(".crumbs")).to_have_text("other / theirs")

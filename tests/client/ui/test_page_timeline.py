@@ -228,3 +228,36 @@ def test_an_undo_is_listed_and_found_by_what_it_took_back(ws, page):
     expect(page.locator(".call code")).to_have_text(["call 1"])
     show(page, "ws/history")
     expect(page.locator(".history .title").first).to_have_text("Undo call 1 (Edit)")
+
+
+def test_a_files_name_finds_its_call_below_a_hundred_newer_ones(ws, page):
+    with ws.call("generate"):
+        ws.write("src/schema.sql", "1\n")
+    steps(ws, range(101))
+    show(page, "ws/timeline?q=schema.sql")
+    expect(page.locator(".call")).to_have_count(1)
+    expect(row(page, 1)).to_be_visible()
+
+
+def test_a_call_is_marked_as_undone_until_its_undo_is_taken_back(ws, page):
+    edit(ws, {"a": "1\n"})
+    edit(ws, {"b": "1\n"})
+    show(page, "ws/timeline?call=1")
+    ws.undo(1)
+    expect(row(page, 1)).to_contain_text("undone")
+    expect(page.locator(".detail .notice")).to_contain_text("taken back by call #3")
+    expect(row(page, 2)).not_to_contain_text("undone")
+    ws.undo(3)
+    expect(row(page, 1)).not_to_contain_text("undone")
+    expect(page.locator(".detail .notice")).to_have_count(0)
+
+
+def test_output_that_was_followed_shows_its_last_line_when_the_call_ends(client, page):
+    ws = client.create("ws")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ws.run, "seq 100; until test -e go; do sleep 0.1; done; seq 101 200", timeout=60)
+        show(page, "ws/timeline?call=1")
+        expect(page.locator(".part.output")).to_contain_text("100")
+        ws.write("go", "")
+    expect(page.locator(".part.output h3")).to_have_text("Output")
+    assert page.locator(".part.output").evaluate("it => it.scrollHeight - it.scrollTop - it.clientHeight") < 4

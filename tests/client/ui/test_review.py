@@ -107,6 +107,74 @@ def test_a_branch_gets_the_ticked_files_and_the_folder_stays(agent, repo, page):
     confirm(page)
     assert git("git log --format=%s --name-only main..picked", repo) == "Only one file\n\nc d\n"
     assert status(repo) == []
+    expect(page.locator(".change .path")).to_have_text(["a", "b", "old → new"])
+
+
+def test_an_apply_from_a_fork_takes_its_parents_work_only_when_asked(agent, repo, page):
+    agent.fork("fork", mount=False).write("own", "1\n")
+    show(page, "fork/review")
+    page.get_by_text("Apply…").click()
+    expect(page.locator("dialog .change .path")).to_have_text(["own"])
+    page.get_by_label("Bring those too").check()
+    expect(page.locator("dialog .change")).to_have_count(5)
+    page.get_by_label("Bring those too").uncheck()
+    confirm(page)
+    assert status(repo) == ["?? own"]
+    expect(page.get_by_text("Nothing is unapplied")).to_be_visible()
+
+
+@pytest.mark.parametrize(("unlisted", "expected"), [(False, "b\nc d\n"), (True, "a\nb\nc d\nnew\n")])
+def test_a_branch_takes_files_that_the_folder_has_only_when_asked(agent, repo, page, unlisted, expected):
+    agent.apply(paths=["a", "old", "new"])
+    show(page, "agent/review")
+    page.get_by_text("Make a branch…").click()
+    page.get_by_label("Bring those too").set_checked(unlisted)
+    confirm(page)
+    assert git("git diff --name-only main avfs/agent", repo) == expected
+    expect(page.get_by_text("Nothing is unapplied")).to_be_visible()
+
+
+def test_an_unticked_file_stays_so_after_a_reload(agent, page):
+    show(page, "agent/review")
+    page.get_by_label("Tick c d").uncheck()
+    page.reload()
+    expect(page.locator(".ways-home")).to_contain_text("3 of 4 files ticked")
+    expect(page.get_by_label("Tick c d")).not_to_be_checked()
+
+
+def test_all_that_a_filter_matches_is_unticked_at_once(agent, repo, page):
+    edit(agent, {f"scratch/{number}": "1\n" for number in range(30)})
+    show(page, "agent/review?find=scratch/")
+    page.get_by_label("Tick the matching files").uncheck()
+    page.get_by_text("Apply…").click()
+    confirm(page)
+    assert status(repo) == [" D old", " M a", '?? "c d"', "?? b", "?? new"]
+
+
+def test_the_keys_go_on_from_a_file_that_was_just_unticked(agent, page):
+    show(page, "agent/review")
+    page.get_by_label("Tick b").uncheck()
+    page.keyboard.press("j")
+    expect(page.locator("[data-row='c d']")).to_be_focused()
+
+
+@pytest.mark.parametrize("went_home", ["never", "applied", "branched", "refreshed"])
+def test_an_image_is_shown_as_it_last_went_home_and_as_it_is_now(client, repo, page, went_home):
+    def image(width):
+        return f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="9"/>'
+
+    (repo / "logo.svg").write_text(image(10))
+    ws = client.create("agent", repo, mount=False)
+    if went_home == "refreshed":
+        (repo / "logo.svg").write_text(image(20))
+        ws.refresh()
+    elif went_home != "never":
+        edit(ws, {"logo.svg": image(20), "other": "1\n"})
+        ws.apply(paths=["logo.svg"]) if went_home == "applied" else ws.apply_branch("work")
+    ws.write("logo.svg", image(30))
+    show(page, "agent/review")
+    expect(page.locator(".images img").first).to_have_js_property("naturalWidth", 10 if went_home == "never" else 20)
+    expect(page.locator(".images img").last).to_have_js_property("naturalWidth", 30)
 
 
 def test_a_turn_is_undone_from_the_timeline_after_a_preview(ws, page):

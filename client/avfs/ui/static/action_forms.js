@@ -47,7 +47,7 @@ const fork = {
 
 const restore = {
   verb: "Restore",
-  title: ({ ws, rev }) => `Restore ${ws} to ${rev}`,
+  title: ({ ws, rev, shown_path }) => `Restore ${shown_path ? `${shown_path} in ` : ""}${ws} to ${rev}`,
   explanation: () => `The live files change as shown. ${KEPT}`,
 };
 
@@ -93,11 +93,17 @@ const merge = {
   wayOut: () => "Choose above how to settle them.",
 };
 
+/** Offers the files that the review does not list, but that `target` lacks too. */
+const unlisted = (target, why) => ({ details }, request, preview) => details.unlisted > 0 &&
+  h("div.notice.stack", {}, `${target} also lacks changes to ${count(details.unlisted, "file")} that Review does not list: ${why}.`,
+    tick("Bring those too", Boolean(request.unlisted), (unlisted) => preview({ unlisted })));
+
 const apply = {
   verb: "Apply",
   title: ({ ws }) => `Apply to ${workspaceNamed(ws)?.source}`,
   explanation: () => "Your folder changes as shown. Edits that you have made there are kept.",
-  wayOut: ({ ws }) => ["Untick those files, or settle the conflicts in the workspace first: ", h("code", {}, `avfs refresh ${ws} --markers`)],
+  preface: unlisted("Your folder", "work that a parent or a branch has"),
+  wayOut: ({ ws, unlisted }) => [unlisted ? "Bring only the ticked files" : "Untick those files", ", or settle the conflicts in the workspace first: ", h("code", {}, `avfs refresh ${ws} --markers`)],
 };
 
 const branch = {
@@ -110,6 +116,7 @@ const branch = {
     input("branch", "Branch", { value: request.branch, required: true, oninput: (event) => preview({ branch: event.target.value.trim() }) }),
     input("message", "Message for the uncommitted work", { oninput: (event) => preview({ message: event.target.value }) }),
   ],
+  preface: unlisted("The branch", "work that your folder, a parent or another branch has"),
   pauseMs: 250, // So that there is no dry run for each letter that is typed.
   result: ({ details: { is_new, commits, commit_count, changed, changed_count } }, { branch }) => [
     listing(`${is_new ? "The new branch" : "The existing branch"} ${branch} gains ${count(commit_count, "commit")}`, commits, commit_count),

@@ -29,6 +29,7 @@ function changes(shown, request, turnPage) {
 
 /** Open the dialog for `given.action` in the workspace `given.ws`. The rest of `given` goes to the server. */
 export function act(given) {
+  fill(document.getElementById("toast")); // Under this dialog, the last action's result would pass for this one's.
   const form = ACTIONS[given.action];
   const request = { ...given, ...form.prepare?.(given) };
   const [title, explanation, body] = [h("h2"), h("span.muted"), h("div.page.scroll.grow")];

@@ -137,14 +137,17 @@ async function watch(ticks = 0) {
   setTimeout(watch, 700, ticks + 1);
 }
 
-function setTheme(theme) {
-  document.documentElement.dataset.theme = theme;
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+
+function showTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem("theme") ?? (systemIsDark.matches ? "dark" : "light");
 }
 
-setTheme(localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
+showTheme();
+systemIsDark.onchange = showTheme;
 element("theme").onclick = () => {
   localStorage.setItem("theme", document.documentElement.dataset.theme === "dark" ? "light" : "dark");
-  setTheme(localStorage.getItem("theme"));
+  showTheme();
 };
 listen();
 await signIn();

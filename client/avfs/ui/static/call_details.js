@@ -6,6 +6,7 @@ import { mark, opening } from "./call_list.js";
 import { changesBetween } from "./diff.js";
 import { copyable, count, duration, failure, fields, h, pager, tokens } from "./dom.js";
 import { changed, go, link } from "./routes.js";
+import { undoneSlots } from "./undone.js";
 
 const close = () => h("a.button.quiet", { href: opening({}), "data-key": "Escape", "aria-label": "Close" }, "✕");
 const heading = (title, note, ...buttons) =>
@@ -23,6 +24,9 @@ function readList(ws, rev, reads, { read_in, read_offset }) {
   ];
 }
 
+const undoneNotice = (undo) =>
+  h("p.notice", {}, "Its changes were taken back by ", h("a", { href: opening({ call: undo }) }, `call #${undo}`), ". Undo that one to have them again.");
+
 export async function callDetails(ws, parameters) {
   const { call: number, read_in, read_offset } = parameters;
   const [{ call, command, input, output, error, truncated, overlaps, reads }, changes] = await Promise.all([
@@ -39,6 +43,7 @@ export async function callDetails(ws, parameters) {
       h("a.button", { href: link(ws, "files", { rev: after }) }, "Files"),
       actionButton("Restore to before", { ws, action: "restore", rev: old }, "r"),
       !running && [actionButton("Fork here", { ws, action: "fork", rev: after }), actionButton("Undo this call", { ws, action: "undo", call: call.id })]),
+    call.changed && undoneSlots(ws, [call.id], undoneNotice).get(call.id),
     overlaps.length > 0 && h("p.notice", {}, `It ran at the same time as call ${overlaps.join(", ")}. A change is listed for each call that may have made it.`),
     truncated && h("p.notice", {}, "Its input or output was too long to keep whole."),
     command !== "" && copyable(command),

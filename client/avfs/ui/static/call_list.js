@@ -5,6 +5,7 @@ import { ONE_DIFF } from "./diff.js";
 import { count, duration, h, when } from "./dom.js";
 import { changed } from "./routes.js";
 import { touchedSlots } from "./touched.js";
+import { undoneSlots } from "./undone.js";
 
 export const STATUSES = { "": "Any status", success: "Succeeded", error: "Failed", pending: "Running", interrupted: "Interrupted" };
 const MARKS = { success: "✓", error: "✕", pending: "●", interrupted: "!" };
@@ -52,6 +53,8 @@ function turnAt(entries, index) {
 export function callList(ws, entries, turns, open, reveal) {
   const summedUp = ({ call, commit }) => commit?.id ?? (call?.changed && call.status !== "pending" && `call:${call.id}`);
   const slots = touchedSlots(ws, entries.map(summedUp).filter(Boolean));
+  const changing = entries.filter(({ call }) => call?.changed).map(({ call }) => call.id);
+  const undone = undoneSlots(ws, changing, (undo) => h("span.chip", { title: `By call ${undo}` }, "undone"));
   const row = (selector, kind, id, ...children) => {
     const chosen = open[kind] === String(id);
     return h(selector, {
@@ -63,7 +66,7 @@ export function callList(ws, entries, turns, open, reveal) {
   const callRow = (call) => row("a.call", "call", call.id, mark(call.status),
     h("div.grow", {},
       h("div.bar", {}, h("strong.clip", {}, call.tool), h("code.clip.grow", {}, call.summary), h("span.muted", {}, duration(call.duration_ms))),
-      h("div.bar.small", {}, h("span.muted", {}, `#${call.id}`), h("span.clip.grow", {}, slots.get(`call:${call.id}`)), when(call.started))));
+      h("div.bar.small", {}, h("span.muted", {}, `#${call.id}`), undone.get(call.id), h("span.clip.grow", {}, slots.get(`call:${call.id}`)), when(call.started))));
 
   const commitRow = ({ id, time, outside, title }) => row(outside ? "a.between.outside" : "a.between", "commit", id.slice(0, 12),
     h("span.mark", { "aria-hidden": "true" }, outside ? "✎" : "◆"),

@@ -52,19 +52,22 @@ function content(ws, { entry, lines, origins, download, is_image }, offset) {
 }
 
 export async function files({ ws, parameters: { rev, path, offset, blame }, workspaces }) {
-  const isOwnCommit = rev?.startsWith("@") || rev?.startsWith(`${ws}@`);
+  const owner = rev?.split("@")[0] || ws;
+  const isOwnCommit = owner === ws && rev?.includes("@");
   const shown = (found) => [
     h("div.card", {},
-      h("div.bar.wrap.heading", {}, crumbs(ws, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
+      h("div.bar.wrap.heading", {}, crumbs(owner, found.file), found.entry && h("span.muted", {}, size(found.entry.size)),
         found.lines && h("a.button", { href: changed({ blame: blame ? null : 1 }), "data-key": "b" }, blame ? "Hide blame" : "Blame"),
         path && h("a.button", { href: link(ws, "history", { path, rev }) }, "History"),
         found.download && h("a.button", { href: found.download, download: true }, "Download")),
-      found.entries ? folder(found) : content(rev?.split("@")[0] || ws, found, Number(offset ?? 0))),
+      found.entries ? folder(found) : content(owner, found, Number(offset ?? 0))),
     pager(found, offset, turn),
   ];
+  const found = await get("files", { ws, rev, path, offset, blame }).catch((error) => error);
+  const restore = { ws, action: "restore", rev, path, shown_path: path && (found.file?.text ?? path) };
   return h("div.page", {},
-    h("div.bar", {}, revision(rev, workspaces), isOwnCommit && actionButton(path ? "Restore this path" : "Restore", { ws, action: "restore", rev, path }, "r")),
-    await get("files", { ws, rev, path, offset, blame }).then(shown, failure));
+    h("div.bar", {}, revision(rev, workspaces), isOwnCommit && actionButton(path ? "Restore this path" : "Restore", restore, "r")),
+    found instanceof Error ? failure(found) : shown(found));
 }
 
 export async function keys({ ws, parameters: { rev, offset }, workspaces }) {

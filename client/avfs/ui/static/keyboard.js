@@ -19,7 +19,8 @@ function help() {
 
 function step(root, by) {
   const rows = all("[data-row]", root);
-  const from = rows.includes(document.activeElement) ? document.activeElement : rows.find((row) => row.ariaCurrent);
+  const focused = document.activeElement.closest(".reviewed")?.querySelector("[data-row]") ?? document.activeElement;
+  const from = rows.includes(focused) ? focused : rows.find((row) => row.ariaCurrent);
   const row = rows[from ? rows.indexOf(from) + by : 0];
   row?.focus();
   if (row?.dataset.follow != null) row.click();
@@ -32,7 +33,7 @@ export function listen() {
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const open = document.querySelector("dialog");
-    if (event.target.matches("input, select")) {
+    if (event.target.matches("input:not([type=checkbox]), select")) {
       if (event.key === "Escape" && !open) event.target.blur();
       return;
     }
@@ -64,17 +65,17 @@ const offsetIn = (node, row) => row.getBoundingClientRect().top - node.getBoundi
 function rememberScrolls() {
   for (const node of all("[data-scroll]")) {
     const row = node.scrollTop > 0 ? all("[data-row]", node).find((it) => offsetIn(node, it) >= 0) : null;
-    const atEnd = node.scrollTop + node.clientHeight >= node.scrollHeight - 4;
+    const following = node.dataset.followEnd != null && node.scrollTop + node.clientHeight >= node.scrollHeight - 4;
     scrolls.delete(node.dataset.scroll);
-    scrolls.set(node.dataset.scroll, { top: node.scrollTop, left: node.scrollLeft, atEnd, row: row?.dataset.row, offset: row && offsetIn(node, row) });
+    scrolls.set(node.dataset.scroll, { top: node.scrollTop, left: node.scrollLeft, following, row: row?.dataset.row, offset: row && offsetIn(node, row) });
   }
   for (const key of [...scrolls.keys()].slice(0, -REMEMBERED)) scrolls.delete(key);
 }
 
 function restoreScrolls() {
   for (const node of all("[data-scroll]")) {
-    const { top = 0, left = 0, atEnd = true, row, offset } = scrolls.get(node.dataset.scroll) ?? {};
-    node.scrollTop = atEnd && node.dataset.followEnd != null ? node.scrollHeight : top;
+    const { top = 0, left = 0, following = node.dataset.followEnd != null, row, offset } = scrolls.get(node.dataset.scroll) ?? {};
+    node.scrollTop = following ? node.scrollHeight : top;
     node.scrollLeft = left;
     const anchor = row && all("[data-row]", node).find((it) => it.dataset.row === row);
     if (anchor) node.scrollTop += offsetIn(node, anchor) - offset;

@@ -5,57 +5,32 @@ import { get } from "./api.js";
 import { ONE_DIFF, changeCard } from "./diff.js";
 import { count, empty, entered, fill, h, pager } from "./dom.js";
 import { changed, go, link, workspaceNamed } from "./routes.js";
-
-/** Which files are ticked: all of them or none, but for the exceptions. So a file that appears later follows the rest. */
-class Ticks {
-  all = true;
-  exceptions = new Set();
-
-  has(ref) {
-    return this.all !== this.exceptions.has(ref);
-  }
-
-  set(ref, ticked) {
-    if (ticked === this.all) this.exceptions.delete(ref);
-    else this.exceptions.add(ref);
-  }
-
-  setAll(ticked) {
-    this.all = ticked;
-    this.exceptions.clear();
-  }
-
-  /** The shorter of the two lists that the server takes. With neither, it brings everything. */
-  request(files) {
-    const [only, skip] = [files.filter((ref) => this.has(ref)), files.filter((ref) => !this.has(ref))];
-    return !skip.length || (this.all && skip.length < only.length) ? { skip: skip.join(" ") } : { only: only.join(" ") };
-  }
-}
-
-const ticksById = new Map(); // They outlast redraws, pages and a visit to another view.
-
-function ticksOf(ws) {
-  const { id } = workspaceNamed(ws);
-  if (!ticksById.has(id)) ticksById.set(id, new Ticks());
-  return ticksById.get(id);
-}
+import { Ticks } from "./ticks.js";
 
 /** The bar with the two ways home, and a maker of each file's tick. */
-function ticking(ws, { files, git_commits }) {
-  const ticks = ticksOf(ws);
+function ticking(ws, { files, matching, git_commits }) {
+  const ticks = new Ticks(workspaceNamed(ws).id);
   const boxes = new Map();
   const checkbox = (name, label, set) =>
     h("input", { type: "checkbox", name, "aria-label": label, onchange: (event) => (set(event.target.checked), update()) });
   const everything = checkbox("tick-all", "Tick all files", (ticked) => ticks.setAll(ticked));
+  const filtered = matching?.length > 0 && checkbox("tick-matching", "Tick the matching files", (ticked) => ticks.set(matching, ticked));
   const total = h("span");
   const open = (action) => () => act({ ws, action, ...ticks.request(files) });
   const apply = h("button.primary", { onclick: open("apply") }, "Apply…");
   const branch = h("button", { onclick: open("branch") }, "Make a branch…");
 
+  /** Makes a box show whether all, some or none of `refs` are ticked, and returns how many are. */
+  function sumUp(box, refs) {
+    const ticked = refs.filter((ref) => ticks.has(ref)).length;
+    box.checked = ticked > 0 && ticked === refs.length;
+    box.indeterminate = ticked > 0 && ticked < refs.length;
+    return ticked;
+  }
+
   function update() {
-    const ticked = files.filter((ref) => ticks.has(ref)).length;
-    everything.checked = ticked > 0 && ticked === files.length;
-    everything.indeterminate = ticked > 0 && ticked < files.length;
+    const ticked = sumUp(everything, files);
+    if (filtered) sumUp(filtered, matching);
     for (const [ref, box] of boxes) box.checked = ticks.has(ref);
     fill(total, `${count(ticked)} of ${count(files.length, "file")} ticked`);
     apply.disabled = !ticked;
@@ -63,13 +38,16 @@ function ticking(ws, { files, git_commits }) {
   }
 
   function box({ ref, text }) {
-    boxes.set(ref, checkbox(`tick ${ref}`, `Tick ${text}`, (ticked) => ticks.set(ref, ticked)));
+    boxes.set(ref, checkbox(`tick ${ref}`, `Tick ${text}`, (ticked) => ticks.set([ref], ticked)));
     boxes.get(ref).checked = ticks.has(ref);
     return boxes.get(ref);
   }
 
   update();
-  return { box, bar: h("div.bar.wrap.ways-home", {}, h("label.bar.grow", {}, everything, total), branch, apply) };
+  const bar = h("div.bar.wrap.ways-home", {},
+    h("div.bar.wrap.grow", {}, h("label.bar", {}, everything, total), filtered && h("label.bar", {}, filtered, `the ${count(matching.length)} matching`)),
+    branch, apply);
+  return { box, bar };
 }
 
 function whereItIsMissing(ws, { folder, parent }) {

@@ -90,8 +90,7 @@ export async function timeline({ ws, parameters }) {
         h("span.newer", {}, page.newer + page.waiting > 0 && h("button.primary", { onclick: () => showBelow(), "data-key": "n" }, `↑ ${newer}`))),
       h("div.scroll.grow", { "data-scroll": listBelow(before) },
         page.entries.length ? callList(ws, page.entries, page.turns, parameters, newlyOpened)
-          : empty("No call matches", Boolean(q) && page.last_call > page.files_searched && `The names of changed files are searched in the newest ${page.files_searched} calls only. `,
-            h("a", { href: changed({ q: null, status: null, tool: null, before: null }) }, "Clear the filters")),
+          : empty("No call matches", h("a", { href: changed({ q: null, status: null, tool: null, before: null }) }, "Clear the filters")),
         (page.more || page.newer > 0) && h("div.pager", {},
           h("button", { disabled: !page.newer, "data-key": "[", onclick: () => showBelow(up) }, up ? "Newer" : "Newest"),
           h("button", { disabled: !page.more, "data-key": "]", onclick: () => showBelow(page.calls.at(-1).id) }, "Older"))),
