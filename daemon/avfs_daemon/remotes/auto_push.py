@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from avfs_common.errors import Error, FailedPrecondition, Reason
+from avfs_common.errors import Conflict, Error, FailedPrecondition, Reason
 from avfs_daemon.remotes.context import RemoteContext
 from avfs_daemon.remotes.push import Push
 from avfs_daemon.remotes.storage import Meter
@@ -52,9 +52,10 @@ class AutomaticPushes:
         try:
             Push(context, workspace, Meter(), lambda: None).catch_up()
         except Error as error:
+            again = f"'avfs push {workspace.name}' tries again, and with --no-sync stops the waiting"
             raise FailedPrecondition(
                 f"the change is stored on this host, but has not been pushed: {error.message}",
-                f"do not repeat it; 'avfs push {workspace.name}' tries again, and with --no-sync stops the waiting",
+                f"do not repeat it; {error.hint if isinstance(error, Conflict) else again}",
                 Reason.NOT_PUSHED,
             ) from None
 

@@ -195,7 +195,8 @@ class Pull:
     def _moved(self, link: Link, past: Past, workspace: Workspace) -> Link:
         current, options = past.published, self._options
         is_mine = current.owner == self._context.owner_id(workspace)
-        if is_mine and options.if_lapsed and current.takeover:
+        # A standby that was killed after its takeover finds the workspace its own, with a lease that has not lapsed.
+        if is_mine and current.takeover and (options.if_lapsed or options.only):
             link = replace(link, auto=current.auto, sync=current.sync)
         return replace(
             link,

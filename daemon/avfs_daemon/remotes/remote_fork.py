@@ -10,7 +10,7 @@ from avfs_common.errors import AlreadyExists, Conflict, Error, InvalidArgument, 
 from avfs_daemon.lifecycle import workspace_settings
 from avfs_daemon.lifecycle.create_and_delete import check_fork_names, names_at
 from avfs_daemon.lifecycle.placement import Placement
-from avfs_daemon.remotes import deletion, remote_revisions
+from avfs_daemon.remotes import deletion, named_remotes, remote_revisions
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
@@ -26,7 +26,8 @@ from avfs_store.db import codec
 from avfs_store.db.database import Txn
 from avfs_store.db.ids import Kind, ObjectId
 from avfs_store.db.objects import Marker
-from avfs_store.history import commits, revisions
+from avfs_store.db.tables import Table
+from avfs_store.history import commits, revisions, workspaces
 from avfs_store.history.names import NAMES
 from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.packs import families, incoming, manifest
@@ -63,7 +64,7 @@ class RemoteFork:
     def run(self, revision: str, names: Sequence[str], given: RemoteSpec, request: Conditions) -> list[Workspace]:
         """Make a fork for each name, or none."""
         context, options = self._context, self._options
-        parent_name, selector = revisions.parse(revision)
+        parent_name, _ = revisions.parse(revision)
         options.pushing.check()
         check_fork_names(names, options.placement)
         if given.name:
@@ -71,7 +72,7 @@ class RemoteFork:
         with ExitStack() as held:
             for name in sorted(names):
                 held.enter_context(context.lock_for(name))
-            forks = context.lifecycle.made_earlier(request)
+            forks = context.lifecycle.made_earlier(request) or self._interrupted(revision, names, given)
             for name in () if forks else names:
                 context.lifecycle.check_new(name, options.placement)
             finder, _ = context.connect(parent_name, None, given, self._meter)
@@ -80,7 +81,7 @@ class RemoteFork:
                 self._publish(finder, forks)  # The first attempt may have been killed before that.
                 return forks
             held.enter_context(self._lazy_fetch.expecting(finder.bucket))
-            forks = self._create(finder, parent_name, selector, names, request)
+            forks = self._create(finder, revision, names, request)
             try:
                 self._publish(finder, forks)
             except Error:
@@ -88,10 +89,21 @@ class RemoteFork:
                 raise
         return forks
 
-    def _create(
-        self, finder: Finder, parent_name: str, selector: str | None, names: Sequence[str], request: Conditions
-    ) -> list[Workspace]:
+    def _interrupted(self, revision: str, names: Sequence[str], given: RemoteSpec) -> list[Workspace]:
+        """Return the forks that the same request has made here, if it was killed before the remote had them all."""
+        context = self._context
+        with context.db.read() as txn:
+            if not all(txn.get(Table.WORKSPACE_NAMES, name.encode()) for name in names):
+                return []
+            forks = [workspaces.named(txn, name) for name in names]
+            links = [LINKS.get(txn, fork.id) for fork in forks]
+        asked = (named_remotes.resolve(context.config, given.url).url, revision)
+        is_same = all(link and (link.url, link.forked) == asked for link in links)
+        return forks if is_same and not all(link and link.number for link in links) else []
+
+    def _create(self, finder: Finder, revision: str, names: Sequence[str], request: Conditions) -> list[Workspace]:
         context, options = self._context, self._options
+        parent_name, selector = revisions.parse(revision)
         parent = next(converted_views(finder, parent_name)).required()
         deletion.check_head(parent, request)
         remote = RemoteReader(context.reader, finder)
@@ -108,7 +120,8 @@ class RemoteFork:
         def record(txn: Txn) -> None:
             for fork in forks:
                 families.record(txn, fork.id, families.Family(fork.id, ancestors))
-                LINKS.put(txn, fork.id, Link(finder.bucket.url, fork.name, finder.bucket.id, owned=True))
+                link = Link(finder.bucket.url, fork.name, finder.bucket.id, owned=True, forked=revision)
+                LINKS.put(txn, fork.id, link)
 
         with Receiver(context.reader) as receiver:
             start = _receive(receiver, remote, parent, commit_id)

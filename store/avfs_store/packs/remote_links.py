@@ -41,9 +41,10 @@ class Link(msgspec.Struct, frozen=True, omit_defaults=True):
     lease: float = 0  # seconds
     standby: bool = False  # whether this host takes over once the owner's lease has lapsed
     verified: int = 0  # one more than the catalog's losses when the remote was last known to be whole
+    forked: str = ""  # the revision in the remote that the workspace was made from, as that was asked for
 
     def as_first_release(self) -> "Link":
-        return replace(self, identity=b"", time=0, sync=False, lease=0, standby=False, verified=0)
+        return replace(self, identity=b"", time=0, sync=False, lease=0, standby=False, verified=0, forked="")
 
 
 LINKS = Records(Table.REMOTES, Link)
