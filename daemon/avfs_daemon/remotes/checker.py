@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from avfs_common.errors import Damaged
-from avfs_daemon.remotes import pointers
+from avfs_daemon.remotes import lost_pointers, pointers
 from avfs_daemon.remotes.inventory import Inventory
 from avfs_daemon.remotes.marking import WORKSPACES_AT_ONCE, Marking
 from avfs_daemon.remotes.parallel import in_parallel
@@ -39,14 +39,22 @@ class Checker:
         """Check the named workspaces, or all. Raises `Overtaken` if a collection may be the cause of a problem."""
         bucket, checked = self._inventory.bucket, Checked()
 
+        census = self._inventory.generations.workspaces(self._inventory.began)
+
         def newest(name: str) -> Published | None:
             try:
-                return Pointers(bucket, name).current() if names else Pointers(bucket, name).newest().current
+                listed = Pointers(bucket, name)
+                pointer = listed.newest()
+                if lost_pointers.vanished({name: census.get(name, 0)}, [pointer]):
+                    raise listed.loss()
+                if names and not pointer.current:
+                    raise listed.absence()
+                return pointer.current
             except Damaged as error:
                 checked.problems.append(Problem(name, error.message))
                 return None
 
-        found = list(filter(None, in_parallel(newest, names or pointers.every_number(bucket))))
+        found = list(filter(None, in_parallel(newest, names or sorted({*pointers.every_number(bucket), *census}))))
         checked.workspaces = len(found) + len(checked.problems)
         self._inventory.take_stock()
         for start in range(0, len(found), WORKSPACES_AT_ONCE):

@@ -14,12 +14,12 @@ from itertools import groupby
 from typing import NamedTuple
 
 from avfs_common.errors import Damaged
-from avfs_daemon.remotes import host_records, pack_writer, pointers, repacking
+from avfs_daemon.remotes import host_records, lost_pointers, pack_writer, pointers, repacking
 from avfs_daemon.remotes.bucket import FrameLocation, index_location
 from avfs_daemon.remotes.catalog import Fate
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
-from avfs_daemon.remotes.generations import Copy, Generation, PackLists, Shard
+from avfs_daemon.remotes.generations import Census, Copy, Generation, PackLists, Shard
 from avfs_daemon.remotes.inventory import Inventory, Overtaken
 from avfs_daemon.remotes.marking import WORKSPACES_AT_ONCE, Marking
 from avfs_daemon.remotes.parallel import in_parallel
@@ -79,6 +79,7 @@ class Collector:
         self._marking = Marking(inventory, check_cancelled)
         # Marked apart, or a page that the family has reached first would hide that they too keep a chunk.
         self._outsiders = Marking(inventory, check_cancelled) if erasure else self._marking
+        self._census = inventory.generations.workspaces(inventory.began)
         self._newest: dict[str, RemotePointer] = {}
         self._purged: set[ObjectId] = set()  # the chunks for which the next generation has a marker
         self._report = Collected()
@@ -115,10 +116,14 @@ class Collector:
         """Mark from the newest pointers, or the second time from all that have come since. Returns both listings."""
         is_first = self._inventory.expected == self._inventory.began.number
         listed, found = self._read_pointers(is_first=is_first)
+        if is_first and (lost := lost_pointers.vanished(self._census, found)):
+            raise Pointers(self._bucket, lost[0]).loss()
         if not dry_run and any(list(in_parallel(lambda pointer: self._tidy(pointer, listed), self._newest_of(found)))):
             listed, found = self._read_pointers(is_first=is_first)
         self._newest |= {pointer.name: pointer for pointer in found}
-        records = host_records.every(self._bucket)
+        # A purge has no grace for packs. That must not cost a stopped host the other files that it has evicted.
+        grace = DEFAULT_GRACE_SECONDS if self._erasure else self._grace
+        records = host_records.every(self._bucket, needed_for=host_records.PIN_SECONDS + grace)
         packs = self._inventory.take_stock()
         for marking in {self._marking, self._outsiders}:
             marking.retry()
@@ -126,8 +131,6 @@ class Collector:
         for states, is_whole in (([it.current for it in found], True), ([it.proposed for it in found], False)):
             for start in range(0, len(states), WORKSPACES_AT_ONCE):
                 self._mark_published(list(filter(None, states[start : start + WORKSPACES_AT_ONCE])), is_whole=is_whole)
-        # A purge has no grace for packs. That must not cost a stopped host the other files that it has evicted.
-        grace = DEFAULT_GRACE_SECONDS if self._erasure else self._grace
         for holder, record in records.items():
             for pin in record.pins if record.age < host_records.PIN_SECONDS + grace else ():
                 self._marking.mark(pin)
@@ -160,7 +163,9 @@ class Collector:
         """Convert a workspace from format 1, or drop a proposal whose pusher has gone. Returns whether it did."""
         if not pointer.first or (pointer.current and not pointer.current.has_logs):
             return bool(next(converted_views(self._finder, pointer.name)))
-        if pointer.proposed and not self._is_young(listed[pointer.name][pointer.number], host_records.PIN_SECONDS):
+        is_young = self._is_young(listed[pointer.name][pointer.number], host_records.PIN_SECONDS)
+        # A purge cannot wait for a proposal, whose rows may quote the file. A pusher that lives starts over.
+        if pointer.proposed and (self._erasure or not is_young):
             view = View(self._finder, pointer.name, pointer.number)
             return view.pointer == pointer and view.set(view.current)
         return False
@@ -246,6 +251,8 @@ class Collector:
         return doomed, [copy.id for copy in at_stake() if copy.pack in doomed]
 
     def _has_unmerged(self, packs: Collection[str]) -> bool:
+        if self._inventory.has_lost_index:
+            return True
         try:
             return set(packs) != set(self._inventory.generations.pack_lists(self._inventory.began).merged)
         except (Missing, Damaged):
@@ -300,6 +307,8 @@ class Collector:
         inventory.generations.write(
             generation, "packs", PackLists(sorted(merged), sorted(doomed), sorted(self._purged))
         )
+        census = Census({name: pointer.number for name, pointer in self._newest.items() if pointer.current})
+        inventory.generations.write(generation, "workspaces", census)
         if not inventory.generations.begin(generation):
             raise Overtaken(f"another collection of {self._bucket.url} was first", "try again once it is done")
         inventory.expected = generation.number

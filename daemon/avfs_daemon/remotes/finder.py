@@ -7,7 +7,7 @@ from avfs_common.errors import Damaged
 from avfs_daemon.remotes import hints
 from avfs_daemon.remotes.bucket import Bucket, FrameLocation, index_location
 from avfs_daemon.remotes.catalog import Catalog, Fate, Index
-from avfs_daemon.remotes.generations import Generation, Generations
+from avfs_daemon.remotes.generations import Generation, Generations, PackLists, Shard
 from avfs_daemon.remotes.hints import Hints
 from avfs_daemon.remotes.parallel import in_parallel
 from avfs_daemon.remotes.storage import Entry, Missing
@@ -97,6 +97,21 @@ class Finder:
             wanted = range(generation.shards) if object_ids is None else map(generation.shard_of, object_ids)
             list(in_parallel(fetch, sorted(set(wanted) - self.catalog.shards())))
 
+    def replace_lost_shards(self, generation: Generation, numbers: Iterable[int], packs: Iterable[str]) -> bool:
+        """Read each pack's own index if any of these shards could not be read, and return whether that was so."""
+        lost = set(numbers) - self.catalog.shards()
+        if not lost or not self.has_lasted(generation):
+            return False
+        self.read_indexes(generation, packs)
+        self.learn_shards(generation, None)  # They also have the markers of purged chunks.
+        for number in set(range(generation.shards)) - self.catalog.shards():
+            self.catalog.add_shard(generation, number, Shard([], [], []))
+        return True
+
+    def has_lasted(self, generation: Generation) -> bool:
+        """Whether no later generation has begun."""
+        return self.generations.newest_number(generation.number) == generation.number
+
     def list_packs(self, generation: Generation) -> dict[str, Entry]:
         """List the remote's packs, and note those that are gone. Raises `Missing` if the generation has passed."""
         catalog = self.catalog
@@ -105,7 +120,7 @@ class Finder:
         there = self.bucket.packs()
         gone = {name: facts for name, facts in known.items() if name not in there and facts[0] != Fate.GONE}
         lost = [name for name, facts in gone.items() if facts == (Fate.KEPT, True)]
-        is_loss = bool(lost) and self.generations.newest_number(generation.number) == generation.number
+        is_loss = bool(lost) and self.has_lasted(generation)
         if is_loss:
             log.error("%s has lost %d packs", self.bucket.url, len(lost))
         catalog.note_gone(generation, gone, is_loss=is_loss)
@@ -156,8 +171,13 @@ class Finder:
                 there = self.list_packs(generation)
             except (Missing, Damaged) as error:
                 self._note(generation.index, error)
+                if self.has_lasted(generation):
+                    # The lists are lost, so any pack may be doomed: good for reading, but no push may rely on it.
+                    self.catalog.add_lists(generation, PackLists(doomed=list(self.bucket.packs())))
                 continue
             self.learn_packs(generation, there)
+            if generation.shards:
+                self.replace_lost_shards(generation, map(generation.shard_of, left), there)
             yield True
             if vanished == self._vanished and all(map(self.catalog.is_purged, left)):
                 return

@@ -1,6 +1,7 @@
 """A remote's generations. Each collection begins one, which dooms some packs and indexes the rest."""
 
 import os
+from contextlib import suppress
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
@@ -44,6 +45,12 @@ class PackLists(msgspec.Struct, frozen=True):
     purged: list[ObjectId] = []  # as in the shards, for a push that must know them all
 
 
+class Census(msgspec.Struct, frozen=True):
+    """The workspaces that a collection found, by which the loss of a pointer is noticed."""
+
+    newest: dict[str, Number]
+
+
 class Copy(NamedTuple):
     """One place where an object is."""
 
@@ -83,10 +90,12 @@ class Generations:
             return Generation()
         if known and number == known.number:
             return known
-        record = self._bucket.record(self._files.path(number))
-        if record is None or (found := record.decoded(Generation)).number != number:
-            raise Damaged(f"{self._bucket.url}/{self._files.path(number)} is missing or belongs elsewhere")
-        return found
+        with suppress(Damaged):
+            record = self._bucket.record(self._files.path(number))
+            if record and (found := record.decoded(Generation)).number == number:
+                return found
+        # Its number still fences. Without its record, it is a generation that has lost its index.
+        return Generation(number, f"{number:016}-{0:016}")
 
     def newest_number(self, known: int | None) -> int:
         return 0 if self._bucket.is_old else self._files.last(known)
@@ -105,7 +114,13 @@ class Generations:
             raise Damaged(f"the index of {self._bucket.url} is malformed")
         return shard
 
-    def write(self, generation: Generation, part: int | str, content: Shard | PackLists) -> None:
+    def workspaces(self, generation: Generation) -> dict[str, int]:
+        """Return the number of each workspace's newest pointer as a collection saw it, as far as that is known."""
+        with suppress(Missing, Damaged):
+            return self._read(generation, "workspaces", Census).newest if generation.number else {}
+        return {}
+
+    def write(self, generation: Generation, part: int | str, content: Shard | PackLists | Census) -> None:
         self._bucket.storage.put(f"{_INDEXES}/{generation.index}/{part}", self._bucket.sealed(content))
 
     def replaced_indexes(self, generation: Generation) -> dict[str, int]:

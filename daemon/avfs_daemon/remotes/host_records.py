@@ -6,9 +6,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
+from avfs_common.errors import Damaged
 from avfs_daemon.remotes.bucket import Bucket
 from avfs_daemon.remotes.parallel import in_parallel
 from avfs_daemon.remotes.pointers import Published, Roots
+from avfs_daemon.remotes.storage import Entry
 from avfs_store.packs.manifest import Number
 
 _FOLDER = "hosts"
@@ -39,11 +41,23 @@ def read(bucket: Bucket, holder: bytes) -> HostRecord | None:
     return record.decoded(HostRecord) if record else None
 
 
-def every(bucket: Bucket) -> dict[bytes, HostRecord]:
-    names = [] if bucket.is_old else bucket.storage.names(_FOLDER)
-    holders = [bytes.fromhex(name) for name in names if len(name) == 32 and not name.strip("0123456789abcdef")]
-    records = in_parallel(lambda holder: read(bucket, holder), holders)
-    return {holder: record for holder, record in zip(holders, records, strict=True) if record}
+def every(bucket: Bucket, needed_for: float = 0) -> dict[bytes, HostRecord]:
+    """Read every host's record. A damaged one counts as empty, unless it is younger than `needed_for` seconds."""
+
+    def read_listed(entry: Entry) -> HostRecord | None:
+        try:
+            return read(bucket, bytes.fromhex(entry.name))
+        except Damaged as error:
+            empty = HostRecord("", entry.modified)
+            if needed_for and empty.age < needed_for:
+                hint = "a host that lives writes it again within a minute; if its host is gone, delete that object"
+                raise Damaged(f"it is not known what a host needs: {error.message}", hint) from None
+            return empty
+
+    listed = [] if bucket.is_old else bucket.storage.entries(_FOLDER)
+    entries = [entry for entry in listed if len(entry.name) == 32 and not entry.name.strip("0123456789abcdef")]
+    records = zip(entries, in_parallel(read_listed, entries), strict=True)
+    return {bytes.fromhex(entry.name): record for entry, record in records if record}
 
 
 def write(bucket: Bucket, holder: bytes, record: HostRecord) -> None:

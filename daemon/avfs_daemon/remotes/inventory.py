@@ -27,6 +27,7 @@ class Inventory(Finder):
         self.began = super().generation()
         self.expected = self.began.number
         """The remote's generation as long as no other collection begins."""
+        self.has_lost_index = False
 
     def generation(self) -> Generation:
         return self.began
@@ -40,9 +41,9 @@ class Inventory(Finder):
             self.catalog.add_lists(self.began, PackLists())
             there = self.bucket.packs()
         self.learn_shards(self.began, None)
+        self.has_lost_index |= self.replace_lost_shards(self.began, range(self.began.shards), there)
         if len(self.catalog.shards()) < self.began.shards:
             self.check_alone()
-            self.read_indexes(self.began, there)  # The merged index is damaged, and each pack has its own.
         self.learn_packs(self.began, there, doomed=True)
         return there
 

@@ -110,6 +110,12 @@ class Pointers:
 
     def read(self, number: int) -> RemotePointer | None:
         """Return a pointer, or None if it has been deleted."""
+        try:
+            return self._read(number)
+        except Damaged as error:
+            raise self.loss(error.message) from None
+
+    def _read(self, number: int) -> RemotePointer | None:
         record = self._bucket.record(self.files.path(number))
         if record is None:
             return None
@@ -130,10 +136,7 @@ class Pointers:
         for _ in range(_ATTEMPTS):
             number = self.files.last(known or None)
             if 0 < number < known:
-                raise Damaged(
-                    f"{self._bucket.url} has lost the newest pushes of {self.name}",
-                    "push to another URL, or under another name",
-                )
+                raise self.loss()
             # A collection may delete it once there is a newer one.
             if pointer := self.read(number) if number else RemotePointer(self.name, 0):
                 return pointer
@@ -149,6 +152,15 @@ class Pointers:
         """Write a pointer unless its number is taken, and return whether the number is now this pointer's."""
         data = self._bucket.sealed(pointer) if pointer.first else self._bucket.sealed(pointer.current, version=1)
         return self.files.create(pointer.number, data)
+
+    def loss(self, message: str = "") -> Damaged:
+        """Make the error for a pointer that is lost or damaged."""
+        url, name = self._bucket.url, self.name
+        ways_out = f"run 'avfs push {name} --repair' on its owner, or 'avfs bucket delete {url} {name} --force'"
+        return Damaged(
+            message or f"{url} has lost the newest pushes of {name}",
+            "push to another URL, or under another name" if self._bucket.is_old else ways_out,
+        )
 
     def absence(self) -> NotFound:
         return NotFound(

@@ -72,7 +72,7 @@ class View:
         return self.has_lasted()
 
     def has_lasted(self) -> bool:
-        return self.finder.generations.newest_number(self.generation.number) == self.generation.number
+        return self.finder.has_lasted(self.generation)
 
     def _append(self, current: Published | None, proposed: Published | None) -> bool:
         last = self.pointer

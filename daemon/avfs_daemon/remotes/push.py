@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from avfs_common.errors import Conflict, Error, InvalidArgument, quoted
-from avfs_daemon.remotes import repair
+from avfs_daemon.remotes import lost_pointers, repair
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
@@ -153,6 +153,9 @@ class Push:
     ) -> tuple[Published, Link]:
         """Try until the remote has this state. Returns its record there, and the link, which may have been rebuilt."""
         attempts: set[bytes] = set()
+        if settings.repair and link.owned and not finder.bucket.is_old:
+            owner = self._context.owner_id(self._workspace)
+            self.repaired = lost_pointers.replace_own(finder, link.name, link.number, owner)
         for view in converted_views(finder, link.name, link.number):
             current = view.current
             if current and current.nonce in attempts:
@@ -254,7 +257,7 @@ class Push:
         if current and self._may_follow(current, link, head):
             return
         was_deleted = current.born > link.number if current else view.pointer.number
-        if link.number and was_deleted and (current or not self._names_url):
+        if link.number and was_deleted and (current or not (self._names_url or self.repaired)):
             self._save(replace(link, owned=False, owner=current.host if current else ""))
             again = f"avfs push {self._workspace.name} {link.url}" + (" --remote-name NEW" if current else "")
             raise Conflict(f"{link.name} has been deleted from {link.url}", f"'{again}' sends it anew")

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from avfs_common.errors import InvalidArgument
+from avfs_common.errors import Damaged, InvalidArgument, NotFound
 from avfs_daemon.auth.required_access import REMOTE_FIELDS, rule
 from avfs_daemon.lifecycle import guards
-from avfs_daemon.remotes import collector, deletion, listing
+from avfs_daemon.remotes import collector, deletion, listing, lost_pointers
 from avfs_daemon.remotes.checker import Checker
 from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.inventory import inventory
 from avfs_daemon.remotes.parallel import in_parallel
-from avfs_daemon.remotes.pointers import Pointers
+from avfs_daemon.remotes.pointers import Pointers, Published
 from avfs_daemon.remotes.storage import Meter
 from avfs_daemon.services import messages
 from avfs_daemon.services.base import Caller, Service, batches, conditions
@@ -60,14 +60,25 @@ class Buckets(Service):
             return api.DeleteFromBucketResponse(workspaces=msgspec.msgpack.decode(earlier, type=list[str]))
         finder = self._open(request.remote)
         finder.bucket.refuse_if_old("delete anything")
+        lost: list[str] = []
+
+        def current(name: str) -> Published | None:
+            try:
+                return Pointers(finder.bucket, name).current()
+            except (Damaged, NotFound):
+                if not (request.force and not guard.if_head and lost_pointers.replace_any(finder, name)):
+                    raise
+                lost.append(name)
+                return None
+
         if request.labels:
             doomed = [found for found, _ in listing.labelled(finder.bucket, dict(request.labels))]
         else:
-            doomed = list(in_parallel(lambda name: Pointers(finder.bucket, name).current(), _names(request.workspaces)))
+            doomed = list(filter(None, in_parallel(current, _names(request.workspaces))))
         list(in_parallel(lambda each: deletion.check(context, finder, each, guard, force=request.force), doomed))
         list(in_parallel(lambda each: deletion.delete(context, finder, each, guard, force=request.force), doomed))
         with self.core.db.write() as txn:
-            receipts.record(txn, guard, deleted := [each.name for each in doomed])
+            receipts.record(txn, guard, deleted := [each.name for each in doomed] + lost)
         self.core.leases.watch()
         return api.DeleteFromBucketResponse(workspaces=deleted)
 
