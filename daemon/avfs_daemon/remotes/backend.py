@@ -46,6 +46,8 @@ class Backend(Protocol):
 
     def delete(self, paths: list[str]) -> None: ...
 
+    def discard_unfinished(self, folder: str) -> None: ...
+
 
 def unconditional(url: str) -> FailedPrecondition:
     """Make the error for a back end that has no create-only writes."""

@@ -86,6 +86,9 @@ class CloudBackend:
 
         return self._retrying(lambda: self._once(attempt))
 
+    def discard_unfinished(self, folder: str) -> None:
+        """Each upload is one request, so one that breaks off leaves nothing."""
+
     def folders(self, folder: str) -> list[str]:
         listing = self._retrying(lambda: self._once(lambda: self._store.list_with_delimiter(folder or None)))
         count = len(listing["common_prefixes"]) + len(listing["objects"])

@@ -1,15 +1,19 @@
 """The back end of a file:// remote: objects as files, each on the disk before its write returns."""
 
 import errno
+import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from typing import TypeVar
 
 from avfs_common.atomic_write import sync_folder
 from avfs_daemon.remotes.backend import Entry, Meter, failed, unconditional
+
+T = TypeVar("T")
 
 # A file that is still being written. The first release gave it the suffix, so both skip the other's.
 _STAGED = re.compile(r"#[0-9]+\Z")
@@ -41,20 +45,30 @@ class FolderBackend:
                 return None
 
     def put(self, path: str, data: bytes) -> None:
-        with self._request(), self._staged(path, data) as staged:
-            os.replace(staged, os.path.join(self._root, path))
+        with self._request():
+            self._write(path, data, os.replace)
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._request(), self._staged(path, data) as staged:
-            try:
-                os.link(staged, os.path.join(self._root, path))
-            except FileExistsError:
-                return False
-            except OSError as error:
-                if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-                    raise unconditional(self._url) from None
-                raise
+        with self._request():
+            return self._write(path, data, self._link)
+
+    def _link(self, staged: str, target: str) -> bool:
+        try:
+            os.link(staged, target)
+        except FileExistsError:
+            return False
+        except OSError as error:
+            if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                raise unconditional(self._url) from None
+            raise
         return True
+
+    def _write(self, path: str, data: bytes, publish: Callable[[str, str], T]) -> T:
+        """Stage `data` and give it its name. Start over if the staged file has been discarded meanwhile."""
+        for _ in range(_ATTEMPTS):
+            with self._staged(path, data) as staged, suppress(FileNotFoundError):
+                return publish(staged, os.path.join(self._root, path))
+        raise FileNotFoundError(errno.ENOENT, "cannot write", path)
 
     def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
         with self._request():
@@ -72,19 +86,23 @@ class FolderBackend:
                 with suppress(FileNotFoundError):
                     os.unlink(os.path.join(self._root, path))
             for folder in {os.path.dirname(path) for path in paths}:
-                self._remove_abandoned(folder)
+                self._remove_staged(folder, time.time() - _ABANDONED_SECONDS)
             # The longest first, so that a folder is tried after those inside it.
             for folder in sorted({folder for path in paths for folder in _parents(path)}, key=len, reverse=True):
                 if not (folder and self._remove_if_empty(folder)):
                     with suppress(FileNotFoundError):
                         sync_folder(os.path.join(self._root, folder))
 
-    def _remove_abandoned(self, folder: str) -> None:
-        """Remove what killed writers left, which no listing shows. A writer that was only stopped then fails."""
+    def discard_unfinished(self, folder: str) -> None:
+        with self._request():
+            self._remove_staged(folder, math.inf)
+
+    def _remove_staged(self, folder: str, before: float) -> None:
+        """Remove the staged files that were last written before some time."""
         with suppress(FileNotFoundError), os.scandir(os.path.join(self._root, folder)) as found:
             for item in found:
                 with suppress(FileNotFoundError):
-                    if _STAGED.search(item.name) and item.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                    if _STAGED.search(item.name) and item.stat().st_mtime < before:
                         os.unlink(item.path)
 
     def _remove_if_empty(self, folder: str) -> bool:

@@ -13,12 +13,16 @@ from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.inventory import inventory
 from avfs_daemon.remotes.past import Past
 from avfs_daemon.remotes.remote_reader import RemoteReader
-from avfs_store.db.ids import ObjectId
+from avfs_store.db.ids import IdSet, ObjectId
 from avfs_store.db.objects import Reader
 from avfs_store.history import commits
 from avfs_store.history.commits import State
 from avfs_store.history.names import NAMES
+from avfs_store.maintenance.purge import Holder
 from avfs_store.packs import row_redaction
+from avfs_store.tree import files, paths, trees
+
+_KEY_VALUES = b"(key-value state)"
 
 
 class RemotePurge:
@@ -32,10 +36,12 @@ class RemotePurge:
         self._finder = finder
         self._family = family
         self._check_cancelled = check_cancelled
+        self._reader = RemoteReader(context.reader, finder)
+        self._states: dict[str, list[State]] = {}  # each with the first workspace that keeps it
 
     def states(self) -> Iterator[tuple[Reader, State]]:
         """Yield each state that the family keeps there. Some are pruned on this host, or were made on another."""
-        reader, seen = RemoteReader(self._context.reader, self._finder), set[ObjectId]()
+        reader, seen = self._reader, set[ObjectId]()
         for published in listing.every(self._finder.bucket):
             if not published.is_within(self._family):
                 continue
@@ -47,7 +53,35 @@ class RemotePurge:
             whole = {key: state for key, state in whole.items() if key in kept or key not in history.pruned}
             seen.update(whole)
             reader.prefetch_absent(state.root.content for state in whole.values() if state.root.content)
+            self._states[published.name] = list(whole.values())
             yield from ((reader, state) for state in whole.values())
+
+    def other_paths(self, purged: bytes, chunks: frozenset[ObjectId]) -> Iterator[Holder]:
+        """Yield files and keys outside the path `purged` that have some of its chunks. Call after `states`."""
+        reader, seen = self._reader, IdSet()
+        for name, states in self._states.items():
+            level = [top for state in states for top in ((b"", state.root), (_KEY_VALUES, state.kv))]
+            while level:
+                self._check_cancelled()
+                # Only a folder above the purged path has to be read again under another name.
+                level = [
+                    (path, entry)
+                    for path, entry in {(path, entry.content): (path, entry) for path, entry in level}.values()
+                    if entry.content
+                    and not paths.is_within(path, purged)
+                    and (not path or paths.is_within(purged, path) or seen.add(entry.content))
+                ]
+                reader.prefetch_absent(entry.content for _, entry in level if entry.is_folder or entry.paged)
+                for path, entry in level:
+                    if not entry.is_folder and any(extent.chunk in chunks for extent in files.extents(reader, entry)):
+                        yield Holder(name, path)
+                folders = [(path, entry) for path, entry in level if entry.is_folder]
+                level = [
+                    (paths.join(path, item.name), item)
+                    for path, folder in folders
+                    for item in trees.children(reader, folder)
+                    if item.content
+                ]
 
     def execute(self, chunks: frozenset[ObjectId], masker: PhraseMasker, *, everywhere: bool) -> list[str]:
         """Redact the rows, and then collect. Returns the other workspaces that keep the same bytes, or quote them.
@@ -64,6 +98,7 @@ class RemotePurge:
         with inventory(bucket, self._context.keyring.folder) as stock:
             erasure = Erasure(chunks, self._family, everywhere)
             collected = Collector(stock, self._finder, 0, self._check_cancelled, erasure).run()
+        bucket.storage.discard_unfinished("packs")
         return sorted(collected.holders)
 
     def _redact(self, name: str, masker: PhraseMasker, *, dry_run: bool) -> bool:

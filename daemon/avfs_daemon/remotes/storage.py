@@ -84,3 +84,7 @@ class Storage:
         """Delete objects, in no particular order. Those that are absent are no error."""
         if paths:
             self._backend.delete(paths)
+
+    def discard_unfinished(self, folder: str) -> None:
+        """Remove what killed writers have left in a folder, which no listing shows. A live writer starts over."""
+        self._backend.discard_unfinished(folder)

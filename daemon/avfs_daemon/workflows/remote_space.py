@@ -60,6 +60,11 @@ class RemotePurges:
     def states(self) -> Iterator[tuple[Reader, State]]:
         return (found for purge in self._purges for found in purge.states())
 
+    def add_holders(self, plan: Purge, path: bytes) -> None:
+        """Add to a plan the other files with the same bytes, which forks on other hosts may have."""
+        found = {holder for purge in self._purges for holder in purge.other_paths(path, plan.chunks)}
+        plan.holders = sorted({*plan.holders, *found})
+
     def execute(self, plan: Purge, *, force: bool) -> None:
         """Call once the store has been purged. Raises if the bytes had to stay for other workspaces."""
         for member in self._family:

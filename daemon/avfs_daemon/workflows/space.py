@@ -94,6 +94,8 @@ def purge(
             for member in family:
                 core.supervisor.live_state(member)
             plan = Purge(core.db, family, path, pace, elsewhere)
+            if remotes:
+                remotes.add_holders(plan, path)
             if dry_run:
                 return PurgeReport(plan, family, None, urls)
             if plan.holders and not force:

@@ -226,6 +226,19 @@ def test_a_purge_spares_an_unrelated_workspace_unless_it_is_forced(client, other
     assert not leaks(folder)
 
 
+def test_a_purge_takes_no_other_file_of_a_fork_on_another_host_unless_it_is_forced(client, other, folder):
+    pushed(client, folder, "ws", leak=SECRET)
+    fork = other.fork_remote("ws", "fork", folder.url, mount=False)
+    for path in ("leak", "deep/example"):
+        fork.write(path, f"defaults for {folder.url}")
+    fork.push()
+    with pytest.raises(avfs.FailedPrecondition, match="fork 'deep/example'"):
+        client.purge("ws", "leak", remote=True)
+    assert leaks(folder, "defaults for")
+    client.purge("ws", "leak", remote=True, force=True)
+    assert not leaks(folder, "defaults for")
+
+
 def test_the_host_that_purged_a_file_can_write_and_push_it_again(client, other, folder):
     ws = pushed(client, folder, "ws", leak=(data := noise(100, seed=folder.url)))
     client.purge("ws", "leak", remote=True)
