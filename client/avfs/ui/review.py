@@ -116,7 +116,7 @@ def _paths_to_preview(
     """Choose what an action takes, and note the choice in its preview. `written` makes a dry run, and names its files.
 
     The folder or the branch can lack more than the review lists: a parent's work, or files that have gone home
-    another way. Those are counted, and taken only if the request says `unlisted`.
+    another way. Those are offered, and taken only if the request says `unlisted`.
     """
     paths = _ticked(request, workspace)
     result.seen["ticked"] = _digest(paths)
@@ -125,7 +125,7 @@ def _paths_to_preview(
     unlisted = written(()).difference(paths) if paths else set()
     if unlisted:
         unlisted -= written(paths)
-    result.details["unlisted"] = len(unlisted)
+    result.details["has_unlisted"] = bool(unlisted)
     if unlisted and not request.text("unlisted"):
         return paths
     result.seen["whole"] = "yes"

@@ -146,6 +146,9 @@ def test_all_that_a_filter_matches_is_unticked_at_once(agent, repo, page):
     edit(agent, {f"scratch/{number}": "1\n" for number in range(30)})
     show(page, "agent/review?find=scratch/")
     page.get_by_label("Tick the matching files").uncheck()
+    page.set_viewport_size({"width": 390, "height": 800})
+    ticks, button = (page.locator(f".ways-home {it}").last.bounding_box() for it in ("label", "button"))
+    assert ticks["y"] + ticks["height"] <= button["y"]
     page.get_by_text("Apply…").click()
     confirm(page)
     assert status(repo) == [" D old", " M a", '?? "c d"', "?? b", "?? new"]

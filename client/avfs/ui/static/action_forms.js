@@ -94,8 +94,8 @@ const merge = {
 };
 
 /** Offers the files that the review does not list, but that `target` lacks too. */
-const unlisted = (target, why) => ({ details }, request, preview) => details.unlisted > 0 &&
-  h("div.notice.stack", {}, `${target} also lacks changes to ${count(details.unlisted, "file")} that Review does not list: ${why}.`,
+const unlisted = (target, why) => ({ details }, request, preview) => details.has_unlisted &&
+  h("div.notice.stack", {}, `${target} also lacks changes that Review does not list: ${why}.`,
     tick("Bring those too", Boolean(request.unlisted), (unlisted) => preview({ unlisted })));
 
 const apply = {
