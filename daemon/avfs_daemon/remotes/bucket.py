@@ -126,6 +126,11 @@ class Bucket:
         """
         name, start = locations[0].pack, locations[0].offset
         data = self.storage.get_range(f"packs/{name}", start, locations[-1].offset + locations[-1].length - start)
+        return self.open_frames(locations, kind, data, start)
+
+    def open_frames(self, locations: list[FrameLocation], kind: Frame, data: bytes, start: int) -> list[list[bytes]]:
+        """As `read`, from the bytes that a pack has from `start` on."""
+        name = locations[0].pack
         header = Header.new(self.key, bytes.fromhex(name[:32]), _PACK_VERSION)
         pack = Pack(header, self.key, f"{self.url}/packs/{name}")
         return [pack.open_all(at, data[at - start : at - start + length], kind) for _, at, length in locations]

@@ -29,6 +29,7 @@ CREATE TABLE IF NOT EXISTS hints (prefix PRIMARY KEY, pack INTEGER, offset, leng
 CREATE TABLE IF NOT EXISTS purged (id PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS shards (number INTEGER PRIMARY KEY);
 """
+_NEW_PACK = "INSERT INTO packs (name) VALUES (?)"
 _ROWS_AT_ONCE = 10_000
 
 
@@ -205,9 +206,11 @@ class Catalog:
         self._sql.executemany("INSERT OR IGNORE INTO purged VALUES (?)", [(key,) for key in purged])
 
     def _pack_ids(self, packs: Iterable[str]) -> dict[str, int]:
-        names = [(name,) for name in dict.fromkeys(packs)]
-        self._sql.executemany("INSERT OR IGNORE INTO packs (name) VALUES (?)", names)
-        return {name: self._rows("SELECT id FROM packs WHERE name = ?", name)[0][0] for (name,) in names}
+        found = {}
+        for name in dict.fromkeys(packs):
+            rows = self._sql.execute("SELECT id FROM packs WHERE name = ?", (name,)).fetchall()
+            found[name] = rows[0][0] if rows else self._sql.execute(_NEW_PACK, (name,)).lastrowid or 0
+        return found
 
     def _mark(self, packs: Iterable[str], change: str) -> None:
         rows = [(pack_id,) for pack_id in self._pack_ids(packs).values()]

@@ -47,8 +47,8 @@ class Finder:
                 catalog.enter(found)
         return found
 
-    def add_hints(self, given: Hints) -> None:
-        self.catalog.add_hints(hints.spread(given))
+    def add_hints(self, given: Hints, own_pack: str = "") -> None:
+        self.catalog.add_hints(hints.spread(given, own_pack))
 
     def frames(self, wanted: Iterable[ObjectId]) -> Iterator[list[PackedObject]]:
         """Download the frames that hold these objects, among others. No object is verified against its id yet.
@@ -136,7 +136,7 @@ class Finder:
     def read_indexes(self, generation: Generation, names: Iterable[str]) -> None:
         def fetch(name: str) -> None:
             try:
-                ((payload, *_),) = self.bucket.read([index_location(name)], Frame.INDEX)
+                ((payload, *_),) = self._payloads([index_location(name)], Frame.INDEX)
                 self.catalog.add_index(generation, name, decoded(payload, Index, f"the index of pack {name}"))
             except (Missing, Damaged) as error:
                 # It must not stop the workspaces that do not need it, and a push then sends its objects again.
@@ -189,13 +189,16 @@ class Finder:
             if quiet == 2 or self.bucket.is_old:
                 return
 
+    def _payloads(self, locations: list[FrameLocation], kind: Frame) -> list[list[bytes]]:
+        return self.bucket.read(locations, kind)
+
     def _read_run(self, generation: Generation, run: list[FrameLocation]) -> list[list[PackedObject]]:
         pack, what = run[0].pack, f"a pack in {self.bucket.url}"
         try:
-            found = self.bucket.read(run, Frame.OBJECTS)
+            found = self._payloads(run, Frame.OBJECTS)
             for _, *more in found:
                 for payload in more:
-                    self.catalog.add_hints(hints.spread(decoded(codec.decompress(payload), Hints, what), pack))
+                    self.add_hints(decoded(codec.decompress(payload), Hints, what), pack)
             return [object_frames.decode(payload, what) for payload, *_ in found]
         except Missing as error:
             self._note(pack, error)

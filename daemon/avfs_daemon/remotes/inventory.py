@@ -1,18 +1,24 @@
 """A private, complete catalog of a remote, for one collection or check."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from avfs_common.errors import Damaged, Unavailable
-from avfs_daemon.remotes.bucket import Bucket
+from avfs_daemon.remotes.bucket import Bucket, FrameLocation, index_location
 from avfs_daemon.remotes.catalog import Catalog
+from avfs_daemon.remotes.credentials import write_privately
 from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.generations import Generation, PackLists
+from avfs_daemon.remotes.hints import Hints
 from avfs_daemon.remotes.storage import Entry, Missing
+from avfs_store.packs.frames import Frame
 
 SCRATCH = "scratch-"
+_SMALL_PACK_BYTES = 256 << 10
+_KEPT_BYTES = 1 << 30
 
 
 class Overtaken(Unavailable):
@@ -24,6 +30,7 @@ class Inventory(Finder):
 
     def __init__(self, bucket: Bucket, catalog: Catalog) -> None:
         super().__init__(bucket, catalog)
+        self._room = min(_KEPT_BYTES, shutil.disk_usage(catalog.path).free // 10)
         self.began = super().generation()
         self.expected = self.began.number
         """The remote's generation as long as no other collection begins."""
@@ -31,6 +38,9 @@ class Inventory(Finder):
 
     def generation(self) -> Generation:
         return self.began
+
+    def add_hints(self, given: Hints, own_pack: str = "") -> None:
+        """Take no hints, since every index is read."""
 
     def take_stock(self) -> dict[str, Entry]:
         """List the packs, and read the index of each that is new. Read the pointers first, so that none is ahead."""
@@ -46,6 +56,18 @@ class Inventory(Finder):
             self.check_alone()
         self.learn_packs(self.began, there, doomed=True)
         return there
+
+    def _payloads(self, locations: list[FrameLocation], kind: Frame) -> list[list[bytes]]:
+        """Download a small pack whole and only once, since its index, its pages and its chunks are read in turn."""
+        name, index = locations[0].pack, index_location(locations[0].pack)
+        size, kept = index.offset + index.length, self.catalog.path.with_name(name)
+        if not kept.exists():
+            if size > _SMALL_PACK_BYTES or size > self._room:
+                return super()._payloads(locations, kind)
+            self._room -= size
+            data = self.bucket.storage.get_range(f"packs/{name}", 0, size)
+            write_privately(kept, data, sync=False)
+        return self.bucket.open_frames(locations, kind, kept.read_bytes(), 0)
 
     def check_alone(self) -> None:
         if self.generations.newest_number(self.expected) != self.expected:

@@ -7,8 +7,10 @@ from typing import IO
 
 from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.pack_writer import PackWriter
-from avfs_store.db.ids import Kind, ObjectId
-from avfs_store.packs import incoming, object_frames
+from avfs_store.db import codec
+from avfs_store.db.ids import Kind, ObjectId, Reference
+from avfs_store.history.commits import Commit
+from avfs_store.packs import object_frames, validate
 from avfs_store.packs.object_frames import ObjectFrame, PackedObject
 
 
@@ -62,5 +64,10 @@ class _Waiting:
 
 
 def _references(objects: list[PackedObject]) -> list[ObjectId]:
-    found = [incoming.verified(Kind(value[0]), object_id, value) for object_id, value in objects]
-    return [object_id for each in found for _, object_id in (*each.references(), *each.state_references())]
+    """List what some objects refer to. Marking has validated each of them."""
+    found: list[Reference] = []
+    for object_id, value in objects:
+        kind = Kind(value[0])
+        record = validate.decode(kind, codec.decode(kind, object_id, value))
+        found += validate.references(kind, record) + (record.state.references() if isinstance(record, Commit) else [])
+    return [object_id for _, object_id in found]

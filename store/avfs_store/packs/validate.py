@@ -42,13 +42,18 @@ def _refusal(kind: Kind, object_id: ObjectId, problem: Exception) -> Damaged:
     return Damaged(f"{kind.name.lower()} {short(object_id)} is malformed: {problem}")
 
 
+def decode(kind: Kind, data: bytes) -> Record:
+    """Decode an object that is known to be well-formed."""
+    return None if kind == Kind.CHUNK else commits.decode(data) if kind == Kind.COMMIT else _SHAPES[kind].decode(data)
+
+
 def parse(kind: Kind, object_id: ObjectId, data: bytes) -> Record:
     """Decode an object, and check all that can be checked without other objects. Raises Damaged."""
     try:
         if kind == Kind.CHUNK:
             _require(0 < len(data) <= chunker.MAX_CHUNK, "it has an impossible size")
             return None
-        record: Record = commits.decode(data) if kind == Kind.COMMIT else _SHAPES[kind].decode(data)
+        record = decode(kind, data)
         _require(msgspec.msgpack.encode(record) == data, "its encoding is not canonical")
         if isinstance(record, Commit):
             _check_commit(record)
