@@ -56,6 +56,7 @@ class Collected:
     size: int = 0  # of the packs afterwards
     waiting: int = 0  # unused, but within the grace
     holders: list[str] = field(default_factory=list)  # the other workspaces that keep chunks of an erasure
+    unreadable: list[str] = field(default_factory=list)  # the packs that stay because their indexes are damaged
 
 
 class Collector:
@@ -227,7 +228,8 @@ class Collector:
             used[frame.pack] += frame.length * count // total[frame]
         small = set()
         # A pack whose index cannot be read may hold anything.
-        for name in (name for name in packs if name not in doomed and known.get(name, (0, False))[1]):
+        self._report.unreadable = [name for name in packs if name not in doomed and not known.get(name, (0, False))[1]]
+        for name in sorted(packs.keys() - doomed - set(self._report.unreadable)):
             room = index_location(name).offset - HEADER_BYTES
             waste = room - used[name]
             if waste and not self._erasure and self._is_young(packs[name].modified):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from avfs_common.errors import Damaged
 from avfs_common.masking import PhraseMasker
 from avfs_daemon.remotes import hints, listing, pack_writer, past
 from avfs_daemon.remotes.collector import Collector, Erasure
@@ -99,6 +100,11 @@ class RemotePurge:
             erasure = Erasure(chunks, self._family, everywhere)
             collected = Collector(stock, self._finder, 0, self._check_cancelled, erasure).run()
         bucket.storage.discard_unfinished("packs")
+        if collected.unreadable:
+            raise Damaged(
+                f"{bucket.url}/packs/{collected.unreadable[0]} has a damaged index, so it may still hold the file",
+                "repair what 'avfs bucket check' names, delete that object, and run the purge again",
+            )
         return sorted(collected.holders)
 
     def _redact(self, name: str, masker: PhraseMasker, *, dry_run: bool) -> bool:

@@ -97,7 +97,17 @@ class Push:
                 if snapshot:
                     operation = Snapshot("Before pushing", cause="before-push")
                     context.supervisor.perform(workspace, operation, Conditions(if_head=request.if_head))
+                if settings.repair and link.owned and not finder.bucket.is_old:
+                    link = self._mend_pointer(finder, link, settings)
                 return self.to(finder, link, settings, request)
+
+    def _mend_pointer(self, finder: Finder, link: Link, settings: PushOptions) -> Link:
+        """Send the workspace anew if its pointer is lost, so that there is something to check. Returns the link."""
+        if not lost_pointers.replace_own(finder, link.name, link.number, self._context.owner_id(self._workspace)):
+            return link
+        self.repaired = True
+        self.to(finder, link, settings, Conditions())
+        return self._context.link(self._workspace) or link
 
     def catch_up(self) -> None:
         """Push the workspace's commits, snapshot names and calls, unless its remote has them all."""
@@ -153,9 +163,6 @@ class Push:
     ) -> tuple[Published, Link]:
         """Try until the remote has this state. Returns its record there, and the link, which may have been rebuilt."""
         attempts: set[bytes] = set()
-        if settings.repair and link.owned and not finder.bucket.is_old:
-            owner = self._context.owner_id(self._workspace)
-            self.repaired = lost_pointers.replace_own(finder, link.name, link.number, owner)
         for view in converted_views(finder, link.name, link.number):
             current = view.current
             if current and current.nonce in attempts:

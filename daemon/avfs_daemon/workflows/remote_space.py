@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from avfs_common.errors import Error, FailedPrecondition
+from avfs_common.errors import Damaged, Error, FailedPrecondition
 from avfs_daemon.core import Core
 from avfs_daemon.remotes.context import RemoteSpec
 from avfs_daemon.remotes.purging import RemotePurge
@@ -74,7 +74,8 @@ class RemotePurges:
             left = [purge.execute(plan.chunks, plan.masker, everywhere=force) for purge in self._purges]
         except Error as error:
             raise FailedPrecondition(
-                f"the file is purged on this host, but not yet in its remote: {error.message}", "run the purge again"
+                f"the file is purged on this host, but not yet in its remote: {error.message}",
+                error.hint if isinstance(error, Damaged) and error.hint else "run the purge again",
             ) from None
         for url, holders in zip(self.urls, left, strict=True):
             if holders:

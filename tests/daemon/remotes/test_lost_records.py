@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import avfs
-from tests.daemon.remotes.test_upkeep import pushed, stored
+from tests.daemon.remotes.test_upkeep import SECRET, flip_a_bit, pushed, stored
 from tests.support.store import noise
 
 
@@ -53,6 +53,20 @@ def test_a_lost_pointer_is_reported_and_stops_collections_until_it_is_repaired(w
     without_pointer.push(repair=True)
     other.gc_bucket(folder.url, grace=0)
     assert other.pull("ws", folder.url, mount=False).read("big") == without_pointer.read("big")
+
+
+def test_the_repair_of_a_pointer_also_mends_the_packs(without_pointer, other, folder):
+    flip_a_bit(max(stored(folder, "packs"), key=lambda pack: pack.stat().st_size))
+    without_pointer.push(repair=True)
+    assert "ws" not in [problem.workspace for problem in other.check_bucket(folder.url).problems]
+
+
+def test_a_purge_fails_while_a_pack_that_it_cannot_search_is_left(client, folder):
+    pushed(client, folder, "ws", env=SECRET)
+    (pack,) = stored(folder, "packs")
+    (cut := pack.with_name("0" * 32 + pack.name[32:])).write_bytes(pack.read_bytes()[:-100])
+    with pytest.raises(avfs.FailedPrecondition, match=cut.name):
+        client.purge("ws", "env", remote=True)
 
 
 def test_a_workspace_with_a_lost_pointer_can_be_deleted_by_force(without_pointer, other, folder):

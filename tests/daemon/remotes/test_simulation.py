@@ -20,10 +20,11 @@ def test_every_acknowledged_commit_can_be_pulled_and_no_workspace_has_two_owners
 
 
 @pytest.mark.parametrize(
-    ("safeguard", "harm"), [("no_pack_was_doomed", "lost objects"), ("no_pointer_was_deleted", "two owners")]
+    ("safeguard", "harm", "likely_seed"),
+    [("no_pack_was_doomed", "lost objects", 0), ("no_pointer_was_deleted", "two owners", 11)],
 )
-def test_the_simulation_fails_without_either_safeguard(tmp_path, monkeypatch, safeguard, harm):
+def test_the_simulation_fails_without_either_safeguard(tmp_path, monkeypatch, safeguard, harm, likely_seed):
     monkeypatch.setattr(View, safeguard, lambda view: True)
     with pytest.raises(Violation, match=harm):
-        for seed in range(100):
+        for seed in range(likely_seed, likely_seed + 100):
             simulate(tmp_path, seed)
