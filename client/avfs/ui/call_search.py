@@ -8,8 +8,8 @@ from functools import partial
 import avfs
 from avfs.ui.request import Request
 
-_DIFFED_CALLS = 100
-"""The newest calls are diffed one by one. Older ones are found through the histories of files."""
+DIFFED_CALLS = 100
+"""The newest calls are diffed one by one. A `deep` search finds older ones in files' histories, which is slow."""
 _FOLLOWED_FILES = 20
 
 
@@ -25,9 +25,9 @@ def matching(request: Request, before: int, limit: int) -> list[avfs.Call]:
     if text:
         name = text.removeprefix("kv:").removesuffix("/") or text
         oldest = min(found) if len(found) == limit else 0
-        newest = select(limit=_DIFFED_CALLS)
+        newest = select(limit=DIFFED_CALLS)
         candidates = list(newest)
-        if len(newest) == _DIFFED_CALLS and len(found) < limit:
+        if request.text("deep") and len(newest) == DIFFED_CALLS:
             older = _in_histories(workspace, name, newest[0], limit)
             candidates += [call for call in older if status in (None, call.status) and tool in (None, call.tool)]
         for call in candidates:

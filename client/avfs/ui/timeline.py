@@ -103,6 +103,7 @@ def calls(request: Request) -> object:
         "more": more,
         "newer": info.calls - before + 1 if following else 0,
         "last_call": info.calls,
+        "files_searched": call_search.DIFFED_CALLS,
     }
 
 

@@ -235,6 +235,7 @@ def test_a_files_name_finds_its_call_below_a_hundred_newer_ones(ws, page):
         ws.write("src/schema.sql", "1\n")
     steps(ws, range(101))
     show(page, "ws/timeline?q=schema.sql")
+    page.get_by_text("Search further back").click()
     expect(page.locator(".call")).to_have_count(1)
     expect(row(page, 1)).to_be_visible()
 

@@ -43,12 +43,12 @@ function uncommittedEdits(ws, id) {
 }
 
 /** Fetches a list's page. While it is being read it stays as it was, and `waiting` counts what has come since. */
-async function pageOf(ws, list, { q, status, tool, before, call, turn, commit }, newlyOpened) {
+async function pageOf(ws, list, { q, deep, status, tool, before, call, turn, commit }, newlyOpened) {
   const beingRead = call || turn || commit || scrolledTo(list) > 0 || document.querySelector(".calls [data-row]:hover");
   const held = beingRead ? tops.get(list) : null;
   const linkedTurn = newlyOpened && turn && !held && (await get("turn", { ws, turn }).catch(() => null));
   const around = newlyOpened && (/^\d+$/.test(call) ? call : linkedTurn?.last_call);
-  const page = await get("timeline", { ws, q, status, tool, before: held?.before ?? before, older: before, around });
+  const page = await get("timeline", { ws, q, deep, status, tool, before: held?.before ?? before, older: before, around });
   const all = entriesOf(page);
   const top = Math.max(page.last_call - page.newer, page.calls[0]?.id ?? 0) + 1;
   const entries = held?.before === top ? all.filter((entry) => entry.call || entry.time <= held.time) : all;
@@ -73,7 +73,7 @@ export async function timeline({ ws, parameters }) {
     return empty("No calls yet", "They appear here as they happen. Try ", h("code", {}, `avfs run ${ws} -- ls`), ", or log an agent with ", h("code", {}, "avfs hook install claude-code"), ".");
   }
 
-  const filter = (name) => (value) => go({ [name]: value, before: null });
+  const filter = (name) => (value) => go({ [name]: value, before: null, deep: null });
   function showBelow(number) {
     tops.delete(listBelow(number));
     scrollBack(listBelow(number));
@@ -90,7 +90,9 @@ export async function timeline({ ws, parameters }) {
         h("span.newer", {}, page.newer + page.waiting > 0 && h("button.primary", { onclick: () => showBelow(), "data-key": "n" }, `↑ ${newer}`))),
       h("div.scroll.grow", { "data-scroll": listBelow(before) },
         page.entries.length ? callList(ws, page.entries, page.turns, parameters, newlyOpened)
-          : empty("No call matches", h("a", { href: changed({ q: null, status: null, tool: null, before: null }) }, "Clear the filters")),
+          : empty("No call matches", h("a", { href: changed({ q: null, deep: null, status: null, tool: null, before: null }) }, "Clear the filters")),
+        Boolean(q) && !parameters.deep && page.last_call > page.files_searched &&
+          h("p.pager.muted.wrap", {}, `Files' names were searched in ${page.files_searched} calls only.`, h("a", { href: changed({ deep: 1 }) }, "Search further back")),
         (page.more || page.newer > 0) && h("div.pager", {},
           h("button", { disabled: !page.newer, "data-key": "[", onclick: () => showBelow(up) }, up ? "Newer" : "Newest"),
           h("button", { disabled: !page.more, "data-key": "]", onclick: () => showBelow(page.calls.at(-1).id) }, "Older"))),
