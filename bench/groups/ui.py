@@ -48,6 +48,8 @@ def measure(rig: Rig) -> Iterator[figures.Figure]:
         f"Files {busy}": ("busy/files?rev=@call:7&path=count.py", ".code"),
         f"Blame {busy}": ("busy/files?path=count.py&blame=1", ".origin"),
         f"A file's history {busy}": ("busy/history?path=count.py", ".history .row"),
+        f"Blame of an old file {busy}": ("busy/files?path=old.py&blame=1", ".origin"),
+        f"An old file's history {busy}": ("busy/history?path=old.py", "#view .empty"),
         f"A commit {busy}": ("busy/compare?new=@call:7", ".commit"),
         f"State {busy}": ("busy/keys", "#view .empty"),
         f"Diff {large}": ("wide/compare?new=@head", ".plus"),
@@ -100,7 +102,8 @@ def _busy(rig: Rig, name: str, count: int) -> None:
         state, head, made = pointer.state, pointer.head, []
         for number in range(1, count + 1):
             now, file = time.time_ns(), file_writer.with_bytes(writer, blank, b"count = %d\n" % number)
-            state = State(edits.apply(writer, state.root, {b"count.py": file}, now))
+            written = {b"count.py": file} | ({b"old.py": file} if number == 1 else {})
+            state = State(edits.apply(writer, state.root, written, now))
             commit = Commit(state, (head,), number, now, "", "call", record.id, name, number, "Bash")
             before, head = head, commits.store(writer, commit)
             texts = json.dumps({"command": f"make step {number}."}), json.dumps("a line of its output\n" * 10)

@@ -42,9 +42,15 @@ class BlameLine:
 
 
 class BlameMethods(WorkspaceHandle):
-    def blame(self, path: _wire.PathLike, revision: Revision | None = None) -> list[BlameLine]:
-        """List each line of a text file with the call and prompt behind it, following forks, merges and renames."""
-        request = pb.BlameRequest(revision=self._revision(revision), path=os.fsencode(path))
+    def blame(
+        self, path: _wire.PathLike, revision: Revision | None = None, *, within: int | None = None
+    ) -> list[BlameLine]:
+        """List each line of a text file with the call and prompt behind it, following forks, merges and renames.
+
+        `within` says how many commits back to look. Lines that are older have `boundary` set.
+        """
+        back = _wire.count("within", within or 0)
+        request = pb.BlameRequest(revision=self._revision(revision), path=os.fsencode(path), within=back)
         found: list[BlameLine] = []
         last = b"\n"
         for part in self._connection.stream("Blames/Blame", request, pb.BlameResponse):

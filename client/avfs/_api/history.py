@@ -109,13 +109,14 @@ class HistoryMethods(WorkspaceHandle):
         limit: int | None = None,
         paths: Iterable[_wire.PathLike] = (),
         first_parents: bool = False,
+        within: int | None = None,
     ) -> list[Commit]:
         """List a commit, by default the head, and its ancestors, newest first.
 
-        With `paths`, only the commits that changed one of those paths are listed. `first_parents` leaves out the
-        commits that merges brought in.
+        With `paths`, only the commits that changed one of those paths are listed, and `within` says how many commits
+        back to look for them. `first_parents` leaves out the commits that merges brought in.
         """
-        return list(self.iter_log(revision, limit=limit, paths=paths, first_parents=first_parents))
+        return list(self.iter_log(revision, limit=limit, paths=paths, first_parents=first_parents, within=within))
 
     def iter_log(
         self,
@@ -124,6 +125,7 @@ class HistoryMethods(WorkspaceHandle):
         limit: int | None = None,
         paths: Iterable[_wire.PathLike] = (),
         first_parents: bool = False,
+        within: int | None = None,
     ) -> Iterator[Commit]:
         """Yield the commits that `log` lists, one at a time."""
         if limit == 0:
@@ -133,6 +135,7 @@ class HistoryMethods(WorkspaceHandle):
             limit=_wire.count("a limit", limit or 0),
             paths=_wire.paths(paths),
             first_parents=first_parents,
+            within=_wire.count("within", within or 0),
         )
         for part in self._connection.stream("History/Log", request, pb.LogResponse):
             yield from map(_commit_from, part.commits)

@@ -38,13 +38,15 @@ class LineOrigin:
     commit: str | None
     time: datetime | None
     prompt: str | None
+    boundary: bool
+    """The line was there at that commit, and may be older."""
 
     @classmethod
     def of(cls, line: avfs.BlameLine) -> "LineOrigin":
         tool = "outside edit" if line.cause in ("before-call", "cut", "edits") and not line.tool else line.tool
         prompt = line.prompt and brief(line.prompt)
         author = escaped(tool or line.cause or "")
-        return cls(line.workspace, line.workspace_id, line.call, author, line.commit, line.time, prompt)
+        return cls(line.workspace, line.workspace_id, line.call, author, line.commit, line.time, prompt, line.boundary)
 
 
 def browse(request: Request) -> object:
@@ -77,7 +79,7 @@ def _content(request: Request, entry: avfs.Entry) -> dict[str, object]:
     if entry.size > _MAX_TEXT_BYTES or b"\0" in (data := workspace.read(entry.path, revision)):
         return content
     if request.text("blame"):  # Its own text, because a live file can change between two reads.
-        blamed = workspace.blame(entry.path, revision)
+        blamed = workspace.blame(entry.path, revision, within=request.within())
         lines = [line.text for line in blamed]
         content["origins"] = [LineOrigin.of(line) for line in blamed[offset : offset + _LINES]]
     else:

@@ -110,9 +110,21 @@ class CommitTitles:
 
 def log(request: Request) -> object:
     offset, paths = request.number("offset"), [request.path()] if request.path() else []
-    commits = request.workspace().iter_log(request.revision(request.text("rev")), limit=offset + _PAGE + 1, paths=paths)
+    workspace, revision = request.workspace(), request.revision(request.text("rev"))
+    within = request.within() if paths else None
+    commits = workspace.iter_log(revision, limit=offset + _PAGE + 1, paths=paths, within=within)
     found, titles = list(islice(commits, offset, None)), CommitTitles(request)
-    return {"commits": [titles.view(commit) for commit in found[:_PAGE]], "more": len(found) > _PAGE, "size": _PAGE}
+    is_cut = within and len(found) <= _PAGE and _goes_further(workspace, revision, within)
+    return {
+        "commits": [titles.view(commit) for commit in found[:_PAGE]],
+        "more": len(found) > _PAGE,
+        "size": _PAGE,
+        "followed": within if is_cut else None,
+    }
+
+
+def _goes_further(workspace: avfs.Workspace, revision: str | avfs.Workspace, commits: int) -> bool:
+    return len(workspace.log(revision, limit=commits + 1)) > commits
 
 
 def commit(request: Request) -> object:

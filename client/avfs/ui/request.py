@@ -11,6 +11,8 @@ from urllib.parse import quote, unquote_to_bytes
 import avfs
 from avfs._escaping import escaped_path
 
+COMMITS_FOLLOWED = 1500
+
 
 @dataclass(frozen=True, slots=True)
 class MergeEdge:
@@ -60,6 +62,10 @@ class Request:
         if not (text.isascii() and text.isdigit() and len(text) < 18):
             raise avfs.InvalidArgument(f"{name} must be a whole number")
         return int(text)
+
+    def within(self) -> int | None:
+        """How many commits back a file is followed: few enough for a view to open at once, unless it asks for all."""
+        return None if self.text("deep") else COMMITS_FOLLOWED
 
     def path(self, name: str = "path") -> str:
         return os.fsdecode(unquote_to_bytes(self.text(name)))

@@ -29,7 +29,7 @@ class Blames(Service):
         core, revision = self.core, self.core.resolve(request.revision)
         head = revision.commit or core.pointer(revision.workspace).head
         with while_caller_waits(), core.reader.pinning([(Kind.COMMIT, head)]), core.reading(revision) as state:
-            found = blame.blame(core.reader, state.root, head, paths.clean(request.path))
+            found = blame.blame(core.reader, state.root, head, paths.clean(request.path), request.within)
             for batch in batches(self._runs(revision.workspace, head, found, caller)):
                 yield api.BlameResponse(runs=batch)
 

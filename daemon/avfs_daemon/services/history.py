@@ -80,7 +80,8 @@ class History(Service):
             walk = commits.first_parents if request.first_parents else commits.ancestors
             found = starmap(described, walk(reader, start or pointer.head))
             if request.paths:
-                found = starmap(described, blame.versions(reader, start or pointer.head, Selection(request.paths)))
+                versions = blame.versions(reader, start or pointer.head, Selection(request.paths), request.within)
+                found = starmap(described, versions)
             for batch in batches(islice(found, min(request.limit, 1 << 62) or None)):
                 yield api.LogResponse(commits=batch)
 

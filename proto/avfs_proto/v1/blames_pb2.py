@@ -16,7 +16,7 @@ _sym_db = _symbol_database.Default()
 from avfs_proto.v1 import history_pb2 as avfs__proto_dot_v1_dot_history__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61vfs_proto/v1/blames.proto\x12\x07\x61vfs.v1\x1a\x1b\x61vfs_proto/v1/history.proto\".\n\x0c\x42lameRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\"\xa8\x01\n\x08\x42lameRun\x12\x1f\n\x06\x63ommit\x18\x01 \x01(\x0b\x32\x0f.avfs.v1.Commit\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x10\n\x08\x62oundary\x18\x03 \x01(\x08\x12\x0c\n\x04text\x18\x04 \x01(\x0c\x12\x0c\n\x04turn\x18\x05 \x01(\x04\x12\x13\n\x06prompt\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x61gent\x18\x07 \x01(\t\x12\x10\n\x08subagent\x18\x08 \x01(\tB\t\n\x07_prompt\"0\n\rBlameResponse\x12\x1f\n\x04runs\x18\x01 \x03(\x0b\x32\x11.avfs.v1.BlameRun2B\n\x06\x42lames\x12\x38\n\x05\x42lame\x12\x15.avfs.v1.BlameRequest\x1a\x16.avfs.v1.BlameResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61vfs_proto/v1/blames.proto\x12\x07\x61vfs.v1\x1a\x1b\x61vfs_proto/v1/history.proto\">\n\x0c\x42lameRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x0e\n\x06within\x18\x03 \x01(\x04\"\xa8\x01\n\x08\x42lameRun\x12\x1f\n\x06\x63ommit\x18\x01 \x01(\x0b\x32\x0f.avfs.v1.Commit\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x10\n\x08\x62oundary\x18\x03 \x01(\x08\x12\x0c\n\x04text\x18\x04 \x01(\x0c\x12\x0c\n\x04turn\x18\x05 \x01(\x04\x12\x13\n\x06prompt\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05\x61gent\x18\x07 \x01(\t\x12\x10\n\x08subagent\x18\x08 \x01(\tB\t\n\x07_prompt\"0\n\rBlameResponse\x12\x1f\n\x04runs\x18\x01 \x03(\x0b\x32\x11.avfs.v1.BlameRun2B\n\x06\x42lames\x12\x38\n\x05\x42lame\x12\x15.avfs.v1.BlameRequest\x1a\x16.avfs.v1.BlameResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,11 +24,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'avfs_proto.v1.blames_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_BLAMEREQUEST']._serialized_start=68
-  _globals['_BLAMEREQUEST']._serialized_end=114
-  _globals['_BLAMERUN']._serialized_start=117
-  _globals['_BLAMERUN']._serialized_end=285
-  _globals['_BLAMERESPONSE']._serialized_start=287
-  _globals['_BLAMERESPONSE']._serialized_end=335
-  _globals['_BLAMES']._serialized_start=337
-  _globals['_BLAMES']._serialized_end=403
+  _globals['_BLAMEREQUEST']._serialized_end=130
+  _globals['_BLAMERUN']._serialized_start=133
+  _globals['_BLAMERUN']._serialized_end=301
+  _globals['_BLAMERESPONSE']._serialized_start=303
+  _globals['_BLAMERESPONSE']._serialized_end=351
+  _globals['_BLAMES']._serialized_start=353
+  _globals['_BLAMES']._serialized_end=419
 # @@protoc_insertion_point(module_scope)

@@ -27,19 +27,23 @@ class BlameRequest(_message.Message):
 
     REVISION_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    WITHIN_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """`WS` or `WS@X`."""
     path: _builtins.bytes
     """A text file of up to 16 MiB."""
+    within: _builtins.int
+    """Look only this many commits back, which bounds the time. Older lines get `boundary`. 0 for all."""
     def __init__(
         self,
         *,
         revision: _builtins.str = ...,
         path: _builtins.bytes = ...,
+        within: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "revision", b"revision", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,17 +17,17 @@ from avfs_proto.v1 import common_pb2 as avfs__proto_dot_v1_dot_common__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/history.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf6\x01\n\x06\x43ommit\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07parents\x18\x02 \x03(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\x11\n\tworkspace\x18\x06 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x07 \x01(\x04\x12\x0c\n\x04tool\x18\x08 \x01(\t\x12\r\n\x05names\x18\t \x03(\t\x12\x12\n\ngeneration\x18\n \x01(\x04\x12\x0e\n\x06pruned\x18\x0b \x01(\x08\x12\x14\n\x0cworkspace_id\x18\x0c \x01(\t\x12\r\n\x05paths\x18\r \x03(\x0c\"v\n\x0fSnapshotRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x1d\n\x05guard\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x12\n\nif_version\x18\x05 \x01(\t\"D\n\x10SnapshotResponse\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\x12\x0f\n\x07notices\x18\x03 \x03(\t\"d\n\x0eRestoreRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x12\n\nif_version\x18\x04 \x01(\t\"A\n\x0fRestoreResponse\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x0f\n\x07notices\x18\x03 \x03(\t\"S\n\nLogRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x04\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x15\n\rfirst_parents\x18\x04 \x01(\x08\"/\n\x0bLogResponse\x12 \n\x07\x63ommits\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Commit\"-\n\x18ListSnapshotNamesRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\",\n\x0cSnapshotName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\"A\n\x19ListSnapshotNamesResponse\x12$\n\x05names\x18\x01 \x03(\x0b\x32\x15.avfs.v1.SnapshotName\"\xb7\x01\n\x0b\x44iffRequest\x12\x15\n\rfrom_revision\x18\x01 \x01(\t\x12\x13\n\x0bto_revision\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x12\x1f\n\x06\x64\x65tail\x18\x05 \x01(\x0e\x32\x0f.avfs.v1.Detail\x12\x0c\n\x04\x66old\x18\x06 \x01(\x08\x12\x0e\n\x06search\x18\x07 \x01(\t\x12\x0e\n\x06offset\x18\x08 \x01(\x04\x12\r\n\x05limit\x18\t \x01(\x04\"\x90\x02\n\x06\x43hange\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.avfs.v1.ChangeKind\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x1b\n\x03old\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Entry\x12\x1b\n\x03new\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Entry\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x05 \x01(\x04\x12\x0f\n\x07removed\x18\x06 \x01(\x04\x12\x10\n\x08modified\x18\x07 \x01(\x04\x12\x0e\n\x06\x62inary\x18\x08 \x01(\x08\x12\r\n\x05patch\x18\t \x01(\x0c\x12\x17\n\x0fpatch_continues\x18\n \x01(\x08\x12\x0b\n\x03key\x18\x0b \x01(\t\x12\x11\n\told_value\x18\x0c \x01(\t\x12\x11\n\tnew_value\x18\r \x01(\t\"?\n\x0c\x44iffResponse\x12 \n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Change\x12\r\n\x05total\x18\x02 \x01(\x04*^\n\x06\x44\x65tail\x12\x16\n\x12\x44\x45TAIL_UNSPECIFIED\x10\x00\x12\x11\n\rDETAIL_COUNTS\x10\x01\x12\x10\n\x0c\x44\x45TAIL_PATCH\x10\x02\x12\x17\n\x13\x44\x45TAIL_BINARY_PATCH\x10\x03*\xa4\x01\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_ADDED\x10\x01\x12\x18\n\x14\x43HANGE_KIND_MODIFIED\x10\x02\x12\x17\n\x13\x43HANGE_KIND_DELETED\x10\x03\x12\x17\n\x13\x43HANGE_KIND_RENAMED\x10\x04\x12\x16\n\x12\x43HANGE_KIND_FOLDED\x10\x05\x32\xd1\x02\n\x07History\x12?\n\x08Snapshot\x12\x18.avfs.v1.SnapshotRequest\x1a\x19.avfs.v1.SnapshotResponse\x12<\n\x07Restore\x12\x17.avfs.v1.RestoreRequest\x1a\x18.avfs.v1.RestoreResponse\x12\x32\n\x03Log\x12\x13.avfs.v1.LogRequest\x1a\x14.avfs.v1.LogResponse0\x01\x12\\\n\x11ListSnapshotNames\x12!.avfs.v1.ListSnapshotNamesRequest\x1a\".avfs.v1.ListSnapshotNamesResponse0\x01\x12\x35\n\x04\x44iff\x12\x14.avfs.v1.DiffRequest\x1a\x15.avfs.v1.DiffResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61vfs_proto/v1/history.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf6\x01\n\x06\x43ommit\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07parents\x18\x02 \x03(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\r\n\x05\x63\x61use\x18\x05 \x01(\t\x12\x11\n\tworkspace\x18\x06 \x01(\t\x12\x0c\n\x04\x63\x61ll\x18\x07 \x01(\x04\x12\x0c\n\x04tool\x18\x08 \x01(\t\x12\r\n\x05names\x18\t \x03(\t\x12\x12\n\ngeneration\x18\n \x01(\x04\x12\x0e\n\x06pruned\x18\x0b \x01(\x08\x12\x14\n\x0cworkspace_id\x18\x0c \x01(\t\x12\r\n\x05paths\x18\r \x03(\x0c\"v\n\x0fSnapshotRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x1d\n\x05guard\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x12\n\nif_version\x18\x05 \x01(\t\"D\n\x10SnapshotResponse\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\x12\x0f\n\x07notices\x18\x03 \x03(\t\"d\n\x0eRestoreRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\x12\n\nif_version\x18\x04 \x01(\t\"A\n\x0fRestoreResponse\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12\x0f\n\x07notices\x18\x03 \x03(\t\"c\n\nLogRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x04\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x15\n\rfirst_parents\x18\x04 \x01(\x08\x12\x0e\n\x06within\x18\x05 \x01(\x04\"/\n\x0bLogResponse\x12 \n\x07\x63ommits\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Commit\"-\n\x18ListSnapshotNamesRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\",\n\x0cSnapshotName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\"A\n\x19ListSnapshotNamesResponse\x12$\n\x05names\x18\x01 \x03(\x0b\x32\x15.avfs.v1.SnapshotName\"\xb7\x01\n\x0b\x44iffRequest\x12\x15\n\rfrom_revision\x18\x01 \x01(\t\x12\x13\n\x0bto_revision\x18\x02 \x01(\t\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x0f\n\x07\x65xclude\x18\x04 \x03(\t\x12\x1f\n\x06\x64\x65tail\x18\x05 \x01(\x0e\x32\x0f.avfs.v1.Detail\x12\x0c\n\x04\x66old\x18\x06 \x01(\x08\x12\x0e\n\x06search\x18\x07 \x01(\t\x12\x0e\n\x06offset\x18\x08 \x01(\x04\x12\r\n\x05limit\x18\t \x01(\x04\"\x90\x02\n\x06\x43hange\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.avfs.v1.ChangeKind\x12\x0c\n\x04path\x18\x02 \x01(\x0c\x12\x1b\n\x03old\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Entry\x12\x1b\n\x03new\x18\x04 \x01(\x0b\x32\x0e.avfs.v1.Entry\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x05 \x01(\x04\x12\x0f\n\x07removed\x18\x06 \x01(\x04\x12\x10\n\x08modified\x18\x07 \x01(\x04\x12\x0e\n\x06\x62inary\x18\x08 \x01(\x08\x12\r\n\x05patch\x18\t \x01(\x0c\x12\x17\n\x0fpatch_continues\x18\n \x01(\x08\x12\x0b\n\x03key\x18\x0b \x01(\t\x12\x11\n\told_value\x18\x0c \x01(\t\x12\x11\n\tnew_value\x18\r \x01(\t\"?\n\x0c\x44iffResponse\x12 \n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Change\x12\r\n\x05total\x18\x02 \x01(\x04*^\n\x06\x44\x65tail\x12\x16\n\x12\x44\x45TAIL_UNSPECIFIED\x10\x00\x12\x11\n\rDETAIL_COUNTS\x10\x01\x12\x10\n\x0c\x44\x45TAIL_PATCH\x10\x02\x12\x17\n\x13\x44\x45TAIL_BINARY_PATCH\x10\x03*\xa4\x01\n\nChangeKind\x12\x1b\n\x17\x43HANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HANGE_KIND_ADDED\x10\x01\x12\x18\n\x14\x43HANGE_KIND_MODIFIED\x10\x02\x12\x17\n\x13\x43HANGE_KIND_DELETED\x10\x03\x12\x17\n\x13\x43HANGE_KIND_RENAMED\x10\x04\x12\x16\n\x12\x43HANGE_KIND_FOLDED\x10\x05\x32\xd1\x02\n\x07History\x12?\n\x08Snapshot\x12\x18.avfs.v1.SnapshotRequest\x1a\x19.avfs.v1.SnapshotResponse\x12<\n\x07Restore\x12\x17.avfs.v1.RestoreRequest\x1a\x18.avfs.v1.RestoreResponse\x12\x32\n\x03Log\x12\x13.avfs.v1.LogRequest\x1a\x14.avfs.v1.LogResponse0\x01\x12\\\n\x11ListSnapshotNames\x12!.avfs.v1.ListSnapshotNamesRequest\x1a\".avfs.v1.ListSnapshotNamesResponse0\x01\x12\x35\n\x04\x44iff\x12\x14.avfs.v1.DiffRequest\x1a\x15.avfs.v1.DiffResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'avfs_proto.v1.history_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DETAIL']._serialized_start=1529
-  _globals['_DETAIL']._serialized_end=1623
-  _globals['_CHANGEKIND']._serialized_start=1626
-  _globals['_CHANGEKIND']._serialized_end=1790
+  _globals['_DETAIL']._serialized_start=1545
+  _globals['_DETAIL']._serialized_end=1639
+  _globals['_CHANGEKIND']._serialized_start=1642
+  _globals['_CHANGEKIND']._serialized_end=1806
   _globals['_COMMIT']._serialized_start=102
   _globals['_COMMIT']._serialized_end=348
   _globals['_SNAPSHOTREQUEST']._serialized_start=350
@@ -39,21 +39,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESTORERESPONSE']._serialized_start=642
   _globals['_RESTORERESPONSE']._serialized_end=707
   _globals['_LOGREQUEST']._serialized_start=709
-  _globals['_LOGREQUEST']._serialized_end=792
-  _globals['_LOGRESPONSE']._serialized_start=794
-  _globals['_LOGRESPONSE']._serialized_end=841
-  _globals['_LISTSNAPSHOTNAMESREQUEST']._serialized_start=843
-  _globals['_LISTSNAPSHOTNAMESREQUEST']._serialized_end=888
-  _globals['_SNAPSHOTNAME']._serialized_start=890
-  _globals['_SNAPSHOTNAME']._serialized_end=934
-  _globals['_LISTSNAPSHOTNAMESRESPONSE']._serialized_start=936
-  _globals['_LISTSNAPSHOTNAMESRESPONSE']._serialized_end=1001
-  _globals['_DIFFREQUEST']._serialized_start=1004
-  _globals['_DIFFREQUEST']._serialized_end=1187
-  _globals['_CHANGE']._serialized_start=1190
-  _globals['_CHANGE']._serialized_end=1462
-  _globals['_DIFFRESPONSE']._serialized_start=1464
-  _globals['_DIFFRESPONSE']._serialized_end=1527
-  _globals['_HISTORY']._serialized_start=1793
-  _globals['_HISTORY']._serialized_end=2130
+  _globals['_LOGREQUEST']._serialized_end=808
+  _globals['_LOGRESPONSE']._serialized_start=810
+  _globals['_LOGRESPONSE']._serialized_end=857
+  _globals['_LISTSNAPSHOTNAMESREQUEST']._serialized_start=859
+  _globals['_LISTSNAPSHOTNAMESREQUEST']._serialized_end=904
+  _globals['_SNAPSHOTNAME']._serialized_start=906
+  _globals['_SNAPSHOTNAME']._serialized_end=950
+  _globals['_LISTSNAPSHOTNAMESRESPONSE']._serialized_start=952
+  _globals['_LISTSNAPSHOTNAMESRESPONSE']._serialized_end=1017
+  _globals['_DIFFREQUEST']._serialized_start=1020
+  _globals['_DIFFREQUEST']._serialized_end=1203
+  _globals['_CHANGE']._serialized_start=1206
+  _globals['_CHANGE']._serialized_end=1478
+  _globals['_DIFFRESPONSE']._serialized_start=1480
+  _globals['_DIFFRESPONSE']._serialized_end=1543
+  _globals['_HISTORY']._serialized_start=1809
+  _globals['_HISTORY']._serialized_end=2146
 # @@protoc_insertion_point(module_scope)

@@ -315,12 +315,15 @@ class LogRequest(_message.Message):
     LIMIT_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
     FIRST_PARENTS_FIELD_NUMBER: _builtins.int
+    WITHIN_FIELD_NUMBER: _builtins.int
     revision: _builtins.str
     """Where to start. `WS` alone means its head."""
     limit: _builtins.int
     """At most this many; 0 for all."""
     first_parents: _builtins.bool
     """Follow only first parents, and so leave out the commits that merges brought in. Not with `paths`."""
+    within: _builtins.int
+    """With `paths`: look only this many commits back, which bounds the time. 0 for all."""
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Only commits that changed one of these paths, or something below one."""
@@ -332,10 +335,11 @@ class LogRequest(_message.Message):
         limit: _builtins.int = ...,
         paths: _abc.Iterable[_builtins.bytes] | None = ...,
         first_parents: _builtins.bool = ...,
+        within: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_parents", b"first_parents", "limit", b"limit", "paths", b"paths", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_parents", b"first_parents", "limit", b"limit", "paths", b"paths", "revision", b"revision", "within", b"within"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

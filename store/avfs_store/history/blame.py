@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import takewhile
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
@@ -29,7 +30,7 @@ class Run(NamedTuple):
     text: bytes
     commit: ObjectId  # NOTHING if no commit holds it yet
     path: bytes  # the file's path there
-    boundary: bool = False  # what came before that commit is pruned or purged, so the lines may be older
+    boundary: bool = False  # what came before that commit is pruned, purged or not looked at, so the lines may be older
 
 
 class _Span(NamedTuple):
@@ -47,15 +48,21 @@ class _OpenLines(NamedTuple):
     spans: list[_Span]
 
 
-def blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Run]:
+def blame(reader: Reader, root: Entry, head: ObjectId, path: bytes, within: int = 0) -> list[Run]:
     """Return a text file in runs of lines, each with the commit that introduced it.
 
-    `root` is the state of `head`, or a live state that is ahead of it. The caller pins both.
+    `root` is the state of `head`, or a live state that is ahead of it. The caller pins both. With `within`, lines
+    that are more than that many generations old get a boundary.
     """
-    return _retry_if_pruned(reader, partial(_blame, reader, root, head, path))
+    return _retry_if_pruned(reader, partial(_blame, reader, root, head, path, _oldest(reader, head, within)))
 
 
-def _blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Run]:
+def _oldest(reader: Reader, head: ObjectId, within: int) -> int:
+    """Return the generation of the oldest commits to look at."""
+    return commits.load(reader, head).generation - within + 1 if within else 0
+
+
+def _blame(reader: Reader, root: Entry, head: ObjectId, path: bytes, oldest: int) -> list[Run]:
     followed, file = trees.follow(reader, root, path)
     if file is None:
         raise NotFound(
@@ -99,7 +106,7 @@ def _blame(reader: Reader, root: Entry, head: ObjectId, path: bytes) -> list[Run
         if not waiting:
             break
         for at, open_lines in waiting.pop(commit_id, {}).items():
-            parents = tuple(_readable(reader, parent) for parent in commit.parents)
+            parents = tuple(_readable(reader, parent) for parent in commit.parents if commit.generation >= oldest)
             compared = [pass_on(commit.state.root, at, open_lines, parent) for parent in filter(None, parents)]
             settle(open_lines, commit_id, at, parents != commit.parents or not all(compared))
     return [found[offset] for offset in sorted(found)]
@@ -156,13 +163,13 @@ class Version(NamedTuple):
     paths: list[bytes]  # what the commit and its first parent call the selected paths
 
 
-def versions(reader: Reader, head: ObjectId, selection: Selection) -> Iterator[Version]:
+def versions(reader: Reader, head: ObjectId, selection: Selection, within: int = 0) -> Iterator[Version]:
     """Yield the commits that changed a selected path, also under an older name, newest first.
 
-    A merge counts only if it differs from every parent.
+    A merge counts only if it differs from every parent. `within` limits how many generations are looked at.
     """
-    wanted = {head: set(selection.paths)}
-    for commit_id, commit in commits.ancestors(reader, head):
+    wanted, oldest = {head: set(selection.paths)}, _oldest(reader, head, within)
+    for commit_id, commit in takewhile(lambda found: found[1].generation >= oldest, commits.ancestors(reader, head)):
         here = wanted.pop(commit_id)
         differs, names = _retry_if_pruned(reader, partial(_compare, reader, commit_id, here))
         for parent, there in zip(commit.parents, names, strict=True):

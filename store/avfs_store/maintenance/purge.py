@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from blake3 import blake3
 from msgspec.structs import replace
 
 from avfs_common.errors import Damaged, NotFound, Purged, Reason, quoted
@@ -84,6 +85,7 @@ class Purge:
         self._family, self._path = {workspace.id: workspace for workspace in family}, path
         self._redactor = redaction.Redactor()
         self._chunks: set[ObjectId] = set()
+        self._hashes: dict[int, set[bytes]] = defaultdict(set)  # of the small versions, by size
         self.versions = 0
         with db.read() as txn:
             self._all = [(found, workspaces.pointer(txn, found)) for found in workspaces.every(txn)]
@@ -96,9 +98,13 @@ class Purge:
                 reason=Reason.NO_SUCH_PATH,
             )
         searched = [*self._all, *self._deleted]
-        self.chunks, self.masker = frozenset(self._chunks), self._redactor.masker()
+        self.masker = self._redactor.masker()
         self._records = QuotingRecords(db, self.masker, [found.id for found, _ in searched], pace)
-        self._other_paths = self._find_other_paths(searched)
+        self.chunks: frozenset[ObjectId] = frozenset()
+        self._other_paths: dict[WorkspaceId, set[bytes]] = {}
+        while self.chunks != self._chunks:  # A search adds the chunks of copies, which yet other files may have.
+            self.chunks = frozenset(self._chunks)
+            self._other_paths = self._find_other_paths(searched)
         self._holding_ids = {*self._other_paths, *(record.workspace_id for record in self._records.found)}
         doomed = self._holding_ids | deleted_forks
         self.forgotten = [workspace for workspace, _ in self._deleted if workspace.id in doomed]
@@ -174,7 +180,9 @@ class Purge:
                 self.versions += 1
                 self._chunks.update(extent.chunk for extent in files.extents(reader, entry))
                 with suppress(Purged, Damaged):
-                    self._redactor.learn(files.read(reader, entry, 0, redaction.MAX_FILE_BYTES))
+                    self._redactor.learn(data := files.read(reader, entry, 0, redaction.MAX_FILE_BYTES))
+                    if len(data) == entry.size:
+                        self._hashes[entry.size].add(blake3(data).digest())
                 self._pace()
         return exists
 
@@ -207,6 +215,15 @@ class Purge:
                 stack.append((path, entry, hits))
                 if entry.is_folder:
                     stack += [(paths.join(path, item.name), item, None) for item in trees.children(self._reader, entry)]
-                elif any(extent.chunk in self._chunks for extent in files.extents(self._reader, entry)):
+                elif self._has_the_bytes(entry):
                     hits += 1
                     yield path
+
+    def _has_the_bytes(self, file: Entry) -> bool:
+        """Whether a file uses a chunk to be purged. A copy of a file that grew in steps has others, which go too."""
+        chunks = {extent.chunk for extent in files.extents(self._reader, file)}
+        if file.size in self._hashes and not chunks <= self._chunks:
+            with suppress(Purged, Damaged):
+                if blake3(files.read(self._reader, file)).digest() in self._hashes[file.size]:
+                    self._chunks |= chunks
+        return not self._chunks.isdisjoint(chunks)

@@ -151,3 +151,19 @@ def test_files_of_another_workspace_stand_under_its_name(client, ws, page):
     client.create("other", mount=False).write("theirs", "1\n")
     show(page, "ws/files?rev=other&path=theirs")
     expect(page.locator(".crumbs")).to_have_text("other / theirs")
+
+
+@pytest.mark.parametrize(("view", "origin"), [("history?path=old", ".history"), ("files?path=old&blame=1", ".blamed")])
+def test_a_file_is_followed_only_so_far_until_the_reader_asks(ws, page, monkeypatch, view, origin):
+    monkeypatch.setattr("avfs.ui.request.COMMITS_FOLLOWED", 2)
+    with ws.call("Ancient"):
+        ws.write("old", "line\n")
+    for number in range(4):
+        edit(ws, {"new": str(number)})
+    show(page, f"ws/{view}")
+    further = page.get_by_role("link", name="Look further back")
+    expect(further).to_be_visible()
+    expect(page.locator("#view")).not_to_contain_text("Ancient")
+    further.click()
+    expect(page.locator(origin)).to_contain_text("Ancient")
+    expect(further).to_have_count(0)

@@ -366,3 +366,17 @@ def test_an_encrypted_remote_stays_unreadable_after_a_collection(client, other, 
     client.gc_bucket(folder.url, grace=0)
     assert not leaks(folder, "xyzzy")
     assert other.fork_remote("ws", "fork", folder.url, key=SECRET, mount=False).read("xyzzy") == b"xyzzy 2"
+
+
+def test_a_purge_finds_a_copy_of_a_file_that_grew_in_steps(client, ws, folder):
+    (ws.path / ".env").write_text(f"KEY={SECRET}\n")
+    ws.snapshot()
+    with (ws.path / ".env").open("a") as file:
+        file.write("MORE=2\n")
+    ws.snapshot()
+    ws.write("copy", ws.read(".env"))
+    ws.push(folder.url)
+    with pytest.raises(avfs.FailedPrecondition, match="also in ws 'copy'"):
+        client.purge("ws", ".env", remote=True)
+    client.purge("ws", ".env", remote=True, force=True)
+    assert not leaks(folder)

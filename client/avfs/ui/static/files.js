@@ -27,8 +27,9 @@ function folder({ entries }) {
 }
 
 /** The link is to the commit, whose id outlasts any workspace and its name. The commit's view leads on to the call. */
-function origin(ws, { workspace, workspace_id, call, tool, commit, time, prompt }) {
+function origin(ws, { workspace, workspace_id, call, tool, commit, time, prompt, boundary }) {
   if (!commit) return h("span.muted", {}, "not in a snapshot yet");
+  if (boundary) return h("div.bar", {}, h("span.clip.grow.muted", {}, "not newer than"), when(time));
   const text = `${workspaceWithId(workspace_id)?.name === ws ? "" : `${workspace} `}${tool}${call ? ` #${call}` : ""}`;
   return h("div.bar", {}, h("a.clip.grow", { href: link(ws, "compare", { new: `@${commit.slice(0, 12)}` }), title: prompt }, text), when(time));
 }
@@ -51,7 +52,7 @@ function content(ws, { entry, lines, origins, download, is_image }, offset) {
   ];
 }
 
-export async function files({ ws, parameters: { rev, path, offset, blame }, workspaces }) {
+export async function files({ ws, parameters: { rev, path, offset, blame, deep }, workspaces }) {
   const owner = rev?.split("@")[0] || ws;
   const isOwnCommit = owner === ws && rev?.includes("@");
   const shown = (found) => [
@@ -61,9 +62,11 @@ export async function files({ ws, parameters: { rev, path, offset, blame }, work
         path && h("a.button", { href: link(ws, "history", { path, rev }) }, "History"),
         found.download && h("a.button", { href: found.download, download: true }, "Download")),
       found.entries ? folder(found) : content(owner, found, Number(offset ?? 0))),
+    !deep && found.origins?.some(({ boundary }) => boundary) &&
+      h("p.pager.muted.wrap", {}, "Some lines are older than the commits that were looked at.", h("a", { href: changed({ deep: 1 }) }, "Look further back")),
     pager(found, offset, turn),
   ];
-  const found = await get("files", { ws, rev, path, offset, blame }).catch((error) => error);
+  const found = await get("files", { ws, rev, path, offset, blame, deep }).catch((error) => error);
   const restore = { ws, action: "restore", rev, path, shown_path: path && (found.file?.text ?? path) };
   return h("div.page", {},
     h("div.bar", {}, revision(rev, workspaces), isOwnCommit && actionButton(path ? "Restore this path" : "Restore", restore, "r")),

@@ -58,8 +58,8 @@ export async function commitHeading(ws, rev) {
     h("div.bar.small", {}, origin(ws, commit), h("code.muted", {}, commit.id.slice(0, 12)), when(commit.time)));
 }
 
-export async function commits({ ws, parameters: { offset, path, rev, top } }) {
-  const page = await get("log", { ws, offset, path, rev: top ?? rev });
+export async function commits({ ws, parameters: { offset, path, rev, top, deep } }) {
+  const page = await get("log", { ws, offset, path, deep, rev: top ?? rev });
   const slots = touchedSlots(rev?.split("@")[0] || ws, path ? [] : page.commits.map(({ id }) => id));
   const changes = ({ id, files }) => link(rev?.split("@")[0] || ws, "compare", { new: `@${id.slice(0, 12)}`, path: files[0]?.ref, old_path: files[1]?.ref });
   const row = (commit) => h("div.row", {},
@@ -73,5 +73,6 @@ export async function commits({ ws, parameters: { offset, path, rev, top } }) {
     (path || rev) && h("p.notice", {}, path ? "Only the commits that changed one path" : "Only the commits", rev && `, up to ${rev}`, ". ",
       h("a", { href: changed({ path: null, offset: null, rev: null, top: null }) }, "Show all")),
     page.commits.length ? h("div.card.history", {}, !path && graph(page.commits), h("div.grow", {}, page.commits.map(row))) : empty("No commits here"),
+    page.followed && h("p.pager.muted.wrap", {}, `Only the last ${page.followed.toLocaleString()} commits were looked at.`, h("a", { href: changed({ deep: 1 }) }, "Look further back")),
     pager(page, offset, turn));
 }
