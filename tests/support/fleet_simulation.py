@@ -33,16 +33,15 @@ from avfs_daemon.remotes.push import Push, PushOptions
 from avfs_daemon.remotes.remote_fork import ForkOptions, RemoteFork
 from avfs_daemon.remotes.storage import Entry, Meter, Storage
 from avfs_daemon.workers import supervisor
-from avfs_daemon.workspace.operation import Operation
+from avfs_daemon.workspace.operations.edit import Write
+from avfs_daemon.workspace.operations.snapshots import Snapshot
 from avfs_store.db import fetching
 from avfs_store.db.tables import Table, number_key
 from avfs_store.history import commits
 from avfs_store.history.commits import State
 from avfs_store.records.receipts import Conditions
 from avfs_store.tree import files, trees
-from avfs_store.tree.builder import TreeBuilder
 from avfs_store.tree.entries import ROOT_INODE, empty_folder
-from tests.support.store import entry_for
 
 URL = "s3://simulated/fleet"
 UNMOUNTED = Placement(False, b"")
@@ -124,20 +123,6 @@ class _Backend:
 class _Storage(Storage):
     def __init__(self, backend, meter):
         self.url, self.meter, self._backend = URL, meter, backend
-
-
-class _Write(Operation[bytes], frozen=True):
-    changes_files = True
-
-    contents: dict[str, bytes]
-
-    def apply(self, draft):
-        builder = TreeBuilder(draft.writer)
-        for path, data in self.contents.items():
-            builder.add(path.encode(), entry_for(draft.writer, data))
-        draft.state = State(builder.finish(), draft.state.kv)
-        draft.snapshot("snapshot", "Edit")
-        return draft.head
 
 
 class _Host:
@@ -347,7 +332,9 @@ class Simulation:
     def _push(self, host, workspace, prune=False):
         before = host.core.pointer(workspace).head
         contents = {path: random.Random(self.random.randrange(_CONTENTS)).randbytes(300) for path in _PATHS}
-        head = host.core.supervisor.perform(workspace, _Write(contents))
+        for path, data in contents.items():
+            host.core.supervisor.perform(workspace, Write(path.encode(), None, data))
+        head = host.core.supervisor.perform(workspace, Snapshot("Edit")).commit
         if prune and head != before:
             old = [commit_id for commit_id, _ in commits.ancestors(host.core.reader, before)]
             self._pruned.update(old)

@@ -55,7 +55,7 @@ def test_bytes_are_synced_before_names_and_names_before_deletions_and_the_record
     def at(pattern):
         return [number for number, line in enumerate(lines) if re.search(pattern, line)]
 
-    staged, renames = at(r"fsync\(\d+<.*/\.avfs-apply-\w+/\d+>"), at(r"rename")
+    staged, renames = at(r"fsync\(\d+<.*/\.avfs-apply-\w+/\d+>"), at(r"rename\w*\(")
     (deletion,), (record,) = at(r'unlinkat.*/d>, "a"'), at("RecordApply")
     assert len(staged) == len(renames) == 3 and max(staged) < min(renames)
     for folder in (host, host / "new"):

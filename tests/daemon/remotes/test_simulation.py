@@ -21,7 +21,7 @@ def test_every_acknowledged_commit_can_be_pulled_and_no_workspace_has_two_owners
 
 @pytest.mark.parametrize(
     ("safeguard", "harm", "likely_seed"),
-    [("no_pack_was_doomed", "lost objects", 0), ("no_pointer_was_deleted", "two owners", 11)],
+    [("no_pack_was_doomed", "lost objects", 0), ("no_pointer_was_deleted", "two owners", 20)],
 )
 def test_the_simulation_fails_without_either_safeguard(tmp_path, monkeypatch, safeguard, harm, likely_seed):
     monkeypatch.setattr(View, safeguard, lambda view: True)
