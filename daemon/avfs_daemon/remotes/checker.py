@@ -75,7 +75,9 @@ class Checker:
             for past in (Past(inventory, each) for each in workspaces if not each.has_logs):
                 past.rows()
                 marking.mark(past.published.roots, (), frozenset(past.history().pruned))
-            lacking = [*marking.missing, *self._lacking(chunks), *self._lacking_commits(marking.take_new_commits())]
+            # Marking reads commits from a log, but a fork reads them from their packs.
+            commits = self._lacking(Kind.COMMIT, marking.take_new_commits())
+            lacking = [*marking.missing, *self._lacking(Kind.CHUNK, chunks), *commits]
             problem = inventory.lack(*lacking[0]).message if lacking else ""
             problem += f" ({len(lacking) - 1:,} more objects are missing)" if len(lacking) > 1 else ""
         except Damaged as error:
@@ -85,20 +87,13 @@ class Checker:
             self._marking = Marking(inventory, self._check_cancelled)
         return problem
 
-    def _lacking(self, chunks: list[ObjectId]) -> list[Reference]:
+    def _lacking(self, kind: Kind, object_ids: list[ObjectId]) -> list[Reference]:
         catalog = self._inventory.catalog
-        left = {chunk for chunk in chunks if not catalog.locate(chunk)} if self._quick else set(chunks)
+        left = {key for key in object_ids if not (self._quick and catalog.locate(key))}
         for frame in self._inventory.frames(list(left)):
             self._check_cancelled()
-            for chunk, value in frame:
-                if value and chunk in left:
-                    codec.decode(Kind.CHUNK, chunk, value)
-                    left.remove(chunk)
-        return [(Kind.CHUNK, chunk) for chunk in sorted(left) if not catalog.is_purged(chunk)]
-
-    def _lacking_commits(self, commits: list[ObjectId]) -> list[Reference]:
-        """Marking reads commits from a log, but a fork reads them from their packs."""
-        found = self._inventory.values(
-            [key for key in commits if not (self._quick and self._inventory.catalog.locate(key))]
-        )
-        return [(Kind.COMMIT, key) for key in commits if key not in found and not self._inventory.catalog.locate(key)]
+            for key, value in frame:
+                if value and key in left:
+                    codec.decode(kind, key, value)
+                    left.remove(key)
+        return [(kind, key) for key in sorted(left) if not catalog.is_purged(key)]
