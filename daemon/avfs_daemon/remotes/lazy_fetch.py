@@ -23,7 +23,7 @@ from avfs_store.db import fetching, free_space
 from avfs_store.db.ids import ID_SIZE, Kind, ObjectId, Reference, short
 from avfs_store.db.objects import Marker
 from avfs_store.db.tables import Table
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import named_commits
 from avfs_store.history.workspaces import Pointer
 from avfs_store.maintenance import eviction, unfetched
 from avfs_store.packs import incoming
@@ -376,8 +376,7 @@ class LazyFetch:
         """Fetch commits with all their ancestors, from the log that also says which of them are pruned."""
         history = past.read_history(finder, pin.history)
         if history.pruned:
-            named = NAMES.items(RemoteReader(self._context.reader, finder), pin.names)
-            history.pruned -= {pin.head, *(item.commit for item in named)}
+            history.pruned -= {pin.head, *named_commits(RemoteReader(self._context.reader, finder), pin.names)}
         with Receiver(self._context.reader) as receiver:
             listed = [commit_id for commit_id in wanted if commit_id in history.commits]
             Download(receiver, finder, check_cancelled).fill_history(listed, history)

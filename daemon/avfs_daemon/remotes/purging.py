@@ -18,7 +18,7 @@ from avfs_store.db.ids import IdSet, ObjectId
 from avfs_store.db.objects import Reader
 from avfs_store.history import commits
 from avfs_store.history.commits import State
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import named_commits
 from avfs_store.maintenance.purge import Holder
 from avfs_store.packs import row_redaction
 from avfs_store.tree import files, paths, trees
@@ -49,7 +49,7 @@ class RemotePurge:
             self._check_cancelled()
             history, given = Past(self._finder, published).history(), published.manifest
             reader.values |= history.commits
-            kept = {given.head, *(item.commit for item in NAMES.items(reader, given.names))}
+            kept = {given.head, *named_commits(reader, given.names)}
             whole = {key: commit.state for key, commit in commits.ancestors(reader, *kept) if key not in seen}
             whole = {key: state for key, state in whole.items() if key in kept or key not in history.pruned}
             seen.update(whole)

@@ -28,7 +28,7 @@ from avfs_store.db.ids import Kind, ObjectId
 from avfs_store.db.objects import Marker
 from avfs_store.db.tables import Table
 from avfs_store.history import commits, revisions, workspaces
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import named_commits
 from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.packs import families, incoming, manifest
 from avfs_store.packs.incoming import Receiver
@@ -165,5 +165,5 @@ def _receive(receiver: Receiver, remote: RemoteReader, parent: Published, commit
     receiver.mark([*received.references(), *commit.state.references(), *named], Marker.UNFETCHED)
     receiver.take(received, check_references=False)
     if commit_id != given.head:
-        remote.prefetch_absent(item.commit for item in NAMES.items(remote, given.names))
+        remote.prefetch_absent(named_commits(remote, given.names))
     return Pointer(commit_id, commit.state, names_at(receiver, remote, given.head, given.names, commit_id))

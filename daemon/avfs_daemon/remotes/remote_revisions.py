@@ -30,7 +30,7 @@ def resolve(reader: RemoteReader, past: Past, selector: str | None) -> ObjectId:
     if match := _OF_CALLS.fullmatch(selector):
         selector = _by_call(past, match[1], int(match[2])).hex() + (match[3] or "")
     commit_id = revisions.resolve(reader, stand_in, selector, pointer)
-    kept = {given.head, *(item.commit for item in names.NAMES.items(reader, given.names))}
+    kept = {given.head, *names.named_commits(reader, given.names)}
     if commit_id in history.pruned - kept:
         raise Pruned(f"{past.finder.bucket.url} has commit {short(commit_id)} without its files", "choose a later one")
     return commit_id

@@ -11,6 +11,7 @@ import msgspec
 
 from avfs_common.errors import InvalidArgument, quoted
 from avfs_store.db.ids import Kind, ObjectId
+from avfs_store.db.objects import Reader
 from avfs_store.tree.pages import Page, Paged
 
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,63}")
@@ -24,6 +25,10 @@ class SnapshotName(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 NAMES = Paged(Kind.NAMES, Page[bytes, SnapshotName], key="name", bits=4)
+
+
+def named_commits(reader: Reader, root: ObjectId) -> set[ObjectId]:
+    return {item.commit for item in NAMES.items(reader, root)}
 
 
 def check_workspace_name(name: str) -> None:

@@ -13,7 +13,7 @@ from avfs_store.db.objects import Marker, Reader
 from avfs_store.db.writer import Writer
 from avfs_store.history import calls, commits, workspaces
 from avfs_store.history.commits import Commit
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import NAMES, named_commits
 from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.maintenance import check
 from avfs_store.packs import encryption, incoming, manifest, object_frames, outgoing, replicated_tables
@@ -98,7 +98,7 @@ class Bundle:
                 if value:
                     self._take(receiver, incoming.verified(Kind(value[0]), object_id, value), object_id in pruned)
         self._require([(Kind.COMMIT, given.head), *([(Kind.NAMES, given.names)] if given.names else [])])
-        if not pruned.isdisjoint([given.head, *(item.commit for item in NAMES.items(receiver, given.names))]):
+        if not pruned.isdisjoint([given.head, *named_commits(receiver, given.names)]):
             raise Damaged("the bundle lacks the files of its head or of a named snapshot")
         state = commits.load(receiver, given.head).state
         _check_links(receiver, state)

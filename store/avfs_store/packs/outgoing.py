@@ -11,7 +11,7 @@ from avfs_store.db.ids import NOTHING, Kind, ObjectId, Reference
 from avfs_store.db.objects import Reader, marker_in
 from avfs_store.db.tables import Table
 from avfs_store.history import commits
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import NAMES, named_commits
 from avfs_store.history.workspaces import Pointer
 from avfs_store.maintenance import object_graph
 from avfs_store.packs import object_frames
@@ -142,7 +142,7 @@ def planned(
 
 def _newly_named(reader: Reader, names: ObjectId, base: Base | None) -> set[ObjectId]:
     if base is None:
-        return {item.commit for item in NAMES.items(reader, names)}
+        return named_commits(reader, names)
     return {item.commit for _, _, item in NAMES.differences(base.reader, base.names, names) if item}
 
 

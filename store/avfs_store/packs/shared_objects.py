@@ -7,7 +7,7 @@ from avfs_store.db.objects import Reader
 from avfs_store.history.commits import State
 from avfs_store.tree.entries import Entry
 from avfs_store.tree.files import EXTENTS
-from avfs_store.tree.pages import Page, Paged
+from avfs_store.tree.pages import Paged
 from avfs_store.tree.trees import TREE
 
 
@@ -34,18 +34,9 @@ class SharedObjects:
         self._ids.add(old)
         if old == new or not old:
             return [], []
-        sides: list[list[Page[Any, Any]]] = [[shape.page(self._old_reader, old)], [shape.page(self._reader, new)]]
-        for height in range(max(side[0].height for side in sides), 0, -1):
-            below = [[child.id for page in side if page.height == height for child in page.children] for side in sides]
-            self._ids.update(below[0])
-            common = set(below[0]).intersection(below[1])
-            sides = [
-                [page for page in side if page.height < height]
-                + [shape.page(reader, page_id) for page_id in ids if page_id not in common]
-                for side, ids, reader in zip(sides, below, (self._old_reader, self._reader), strict=True)
-            ]
-        old_items, new_items = ([item for page in side for item in page.items] for side in sides)
-        return old_items, new_items
+        before, after, passed = shape.unshared(self._old_reader, old, self._reader, new)
+        self._ids.update(passed)
+        return before, after
 
     def _compare_entries(self, old: Entry, new: Entry) -> list[tuple[Entry, Entry]]:
         """Compare two versions of a file or folder, and return the pairs within them that differ too."""

@@ -86,20 +86,28 @@ class Paged(Generic[K, V]):
         """
         if old == new:
             return []
-        sides = [[self.page(reader, old)], [self.page(reader, new)]]
-        for height in range(max(side[0].height for side in sides), 0, -1):
-            below = [[child.id for page in side if page.height == height for child in page.children] for side in sides]
-            shared = set(below[0]).intersection(below[1])
-            sides = [
-                [page for page in side if page.height < height]
-                + [self.page(reader, page_id) for page_id in ids if page_id not in shared]
-                for side, ids in zip(sides, below, strict=True)
-            ]
         key = self.key
-        before, after = ({key(item): item for page in side for item in page.items} for side in sides)
+        before, after = ({key(item): item for item in side} for side in self.unshared(reader, old, reader, new)[:2])
         changed = [name for name, item in before.items() if after.get(name) != item]
         changed += after.keys() - before.keys()
         return [(name, before.get(name), after.get(name)) for name in sorted(changed)]
+
+    def unshared(
+        self, old_reader: Reader, old: ObjectId, reader: Reader, new: ObjectId
+    ) -> tuple[list[V], list[V], list[ObjectId]]:
+        """Return each map's items in the pages that the other lacks, and the old map's pages that were passed."""
+        sides, passed = [[self.page(old_reader, old)], [self.page(reader, new)]], []
+        for height in range(max(side[0].height for side in sides), 0, -1):
+            below = [[child.id for page in side if page.height == height for child in page.children] for side in sides]
+            passed += below[0]
+            shared = set(below[0]).intersection(below[1])
+            sides = [
+                [page for page in side if page.height < height]
+                + [self.page(source, page_id) for page_id in ids if page_id not in shared]
+                for side, ids, source in zip(sides, below, (old_reader, reader), strict=True)
+            ]
+        before, after = ([item for page in side for item in page.items] for side in sides)
+        return before, after, passed
 
     def update(self, writer: Writer, root: ObjectId, changes: Mapping[K, V | None]) -> tuple[ObjectId, list[V]]:
         """Set or, with None, remove items. Returns the new root, and the items that were replaced or removed."""
