@@ -6,7 +6,7 @@ import tempfile
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -128,10 +128,10 @@ class _MemoryBucket:
             self.put(path, data)
         return is_new
 
-    def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
+    def entries(self, folder: str, after: str) -> list[Entry]:
         prefix = f"{folder}/"
         later = self._paths[bisect_right(self._paths, prefix + after) :]
-        paths = islice(takewhile(lambda path: path.startswith(prefix), later), limit)
+        paths = takewhile(lambda path: path.startswith(prefix), later)
         return [Entry(path.removeprefix(prefix), len(self.objects[path]), 0) for path in paths]
 
     def delete(self, paths: list[str]) -> None:

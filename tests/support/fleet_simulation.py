@@ -106,10 +106,10 @@ class _Backend:
         self._simulation.may_stall(self._host, path)
         return self._host.request(create, changes=True)
 
-    def entries(self, folder, after, limit):
+    def entries(self, folder, after):
         def entries():
             below = {path[len(folder) + 1 :]: it for path, it in self._files.items() if path.startswith(folder + "/")}
-            return [Entry(name, len(data), at) for name, (data, at) in sorted(below.items()) if name > after][:limit]
+            return [Entry(name, len(data), at) for name, (data, at) in sorted(below.items()) if name > after]
 
         return self._host.request(entries)
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 from avfs_common.errors import FailedPrecondition
@@ -40,8 +39,6 @@ class CloudBackend:
         self._bulk = _BULK_DELETE[self._scheme]
         settings = self._client.config
         self._may_sort_by_folder = self._scheme == "s3" and "endpoint" in settings
-        # S3's directory buckets list in no order.
-        self._ordered = not (url.split("/")[2].endswith(("--x-s3", "--xa-s3")) or settings.get("s3_express"))
 
     def get(self, path: str, start: int = 0, length: int | None = None) -> bytes | None:
         options = {} if length is None else {"range": (start, start + length)}
@@ -66,7 +63,7 @@ class CloudBackend:
 
         return self._retrying(attempt)
 
-    def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
+    def entries(self, folder: str, after: str) -> list[Entry]:
         prefix = f"{folder}/" if folder else ""
         page_size = _PAGE[self._scheme]
         start = _start_before(after) if self._may_sort_by_folder else after
@@ -74,26 +71,15 @@ class CloudBackend:
         def attempt() -> list[Entry]:
             pages = self._store.list(folder or None, offset=prefix + start if start else None, chunk_size=page_size)
             found: list[Entry] = []
-            ordered = self._ordered
             while page := self._once(lambda: next(pages, None), counted=False):
-                listed = [_entry(item, prefix) for item in page]
-                ordered = ordered and all(a.name < b.name for a, b in pairwise(found[-1:] + listed))
                 self._meter.add(requests=1 if found else 0)
-                found += listed
-                if limit and ordered and sum(entry.name > after for entry in found) >= limit:
-                    break
-            return sorted(entry for entry in found if entry.name > after)[:limit]
+                found += [_entry(item, prefix) for item in page]
+            return sorted(entry for entry in found if entry.name > after)
 
         return self._retrying(lambda: self._once(attempt))
 
     def discard_unfinished(self, folder: str) -> None:
         """Each upload is one request, so one that breaks off leaves nothing."""
-
-    def folders(self, folder: str) -> list[str]:
-        listing = self._retrying(lambda: self._once(lambda: self._store.list_with_delimiter(folder or None)))
-        count = len(listing["common_prefixes"]) + len(listing["objects"])
-        self._meter.add(requests=max(count - 1, 0) // _PAGE[self._scheme])
-        return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
     def delete(self, paths: list[str]) -> None:
         size = self._bulk or _SINGLE_DELETES

@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from typing import TypeVar
 
 from avfs_common.atomic_write import sync_folder
@@ -70,14 +69,9 @@ class FolderBackend:
                 return publish(staged, os.path.join(self._root, path))
         raise FileNotFoundError(errno.ENOENT, "cannot write", path)
 
-    def entries(self, folder: str, after: str, limit: int | None) -> list[Entry]:
+    def entries(self, folder: str, after: str) -> list[Entry]:
         with self._request():
-            return list(islice(self._walk(folder, "", after), limit))
-
-    def folders(self, folder: str) -> list[str]:
-        with self._request():
-            names = [name for name in self._children(folder) if name.endswith("/")]
-            return [name[:-1] for name in names if any(self._walk(folder, name, ""))]
+            return list(self._walk(folder, "", after))
 
     def delete(self, paths: list[str]) -> None:
         with self._request():

@@ -65,20 +65,13 @@ class Storage:
         self.meter.add(sent=len(data))
         return created
 
-    def entries(self, folder: str, after: str = "", limit: int | None = None) -> list[Entry]:
-        """List the objects below a folder, at any depth, whose names sort after `after`: the first `limit`, in order.
-
-        A limit saves requests but not bytes, since a bucket always answers with a full page.
-        """
-        return [] if limit == 0 else self._backend.entries(folder, after, limit)
+    def entries(self, folder: str, after: str = "") -> list[Entry]:
+        """List the objects below a folder, at any depth, whose names sort after `after`, in order."""
+        return self._backend.entries(folder, after)
 
     def names(self, folder: str, after: str = "") -> list[str]:
         """List the names of a folder's `entries`."""
         return [entry.name for entry in self.entries(folder, after)]
-
-    def folders(self, folder: str) -> list[str]:
-        """List the names of a folder's direct subfolders, in order."""
-        return sorted(self._backend.folders(folder))
 
     def delete(self, paths: list[str]) -> None:
         """Delete objects, in no particular order. Those that are absent are no error."""

@@ -84,7 +84,7 @@ def test_a_create_that_lost_says_so(bucket, scheme, status, code):
 def test_a_failure_is_never_taken_for_absence(bucket, scheme, status, code, message):
     bucket.script = lambda request: error(status, code)
     storage = opened(bucket, scheme)
-    for request in (storage.get, storage.entries, storage.folders, lambda path: storage.delete([path])):
+    for request in (storage.get, storage.entries, lambda path: storage.delete([path])):
         with pytest.raises(FailedPrecondition, match=message):
             request("a")
 
@@ -117,13 +117,13 @@ def test_one_key_that_a_bulk_delete_refuses_is_an_error(bucket):
         opened(bucket).delete(["a", "b"])
 
 
-@pytest.mark.parametrize(("backwards", "requests"), [(False, 1), (True, 3)])
-def test_a_limit_saves_pages_only_where_the_listing_is_in_order(bucket, backwards, requests):
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_listing_of_several_pages_is_sorted_and_counted(bucket, backwards):
     bucket.objects = {f"top/f/{number:04}": b"" for number in range(2100)}
     bucket.order = lambda keys: sorted(keys, reverse=backwards)
     storage = opened(bucket)
-    assert [entry.name for entry in storage.entries("f", "0010", 2)] == ["0011", "0012"]
-    assert storage.meter.requests == len(bucket.seen) == requests
+    assert storage.names("f", "0010") == [f"{number:04}" for number in range(11, 2100)]
+    assert storage.meter.requests == len(bucket.seen) == 3
 
 
 @pytest.mark.parametrize(

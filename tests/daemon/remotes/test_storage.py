@@ -27,7 +27,7 @@ def test_create_keeps_what_put_replaces(storage):
 
 def test_an_absent_object_is_told_from_a_failure(storage):
     assert storage.get("a/b") is None
-    assert storage.entries("a") == storage.folders("a") == []
+    assert storage.entries("a") == []
     with pytest.raises(Missing):
         storage.get_range("a/b", 0, 1)
 
@@ -40,9 +40,7 @@ def test_a_listing_is_in_name_order_at_any_depth(storage):
     assert [(entry.name, entry.size) for entry in storage.entries("top")] == [(name, len(name)) for name in names]
     assert abs(storage.entries("top")[0].modified / 1e9 - time.time()) < 600
     for index, after in enumerate(["", *names]):
-        assert [entry.name for entry in storage.entries("top", after, 2)] == names[index : index + 2]
-    assert storage.folders("top") == ["a", "a-b", "b"]
-    assert storage.folders("") == ["top", "top-not"]
+        assert [entry.name for entry in storage.entries("top", after)] == names[index:]
 
 
 def test_delete_passes_over_absent_objects(storage):
