@@ -1,6 +1,7 @@
 """Selecting a workspace's tool calls, and following them as they begin and end."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, takewhile
 
@@ -13,6 +14,8 @@ from avfs_store.db.pacing import ahead_of_upkeep
 from avfs_store.history import calls, names, revisions
 from avfs_store.history.calls import Call, Status
 from avfs_store.history.workspaces import Workspace
+
+_COLOUR_CODE = re.compile(r"(?:\x1b|\\u001b)\[[0-9;:]{0,100}[mK]")
 
 
 class CallFilter:
@@ -34,7 +37,10 @@ class CallFilter:
         both = f"{call.input}\0{call.output}"
         if "\\u" in both:  # Some clients escape all that is not ASCII.
             both = "\0".join(_unescaped(part) for part in (call.input, call.output) if part)
-        whole = f"{call.tool}\0{both}\0{call.error}\0{call.command}\0{call.subagent}".casefold()
+        whole = f"{call.tool}\0{both}\0{call.error}\0{call.command}\0{call.subagent}"
+        if "\\u001b" in both or "\x1b" in call.error:
+            whole = _COLOUR_CODE.sub("", whole)
+        whole = whole.casefold()
         for word in self._words_in_json:
             # Most calls lack a word of the text, and end here.
             if word not in whole:

@@ -31,6 +31,15 @@ def test_a_search_finds_a_command_however_it_was_written_down(quiet):
     assert found == {"npm install": [1, 2, 3, 6], "run npm install left": [1], "sh -c 'echo a b'": [5], "'": []}
 
 
+def test_a_search_reads_coloured_output_as_it_is_shown(quiet):
+    coloured = "\x1b[01;31m\x1b[KFAILED\x1b[m\x1b[K test_cart.py"
+    quiet.end_call(quiet.begin_call("run"), {"stdout": coloured})
+    quiet.end_call(quiet.begin_call("run"), error=coloured)
+    quiet.end_call(quiet.begin_call("run"), {"stdout": "FAILED, unlike test_cart.py"})
+    assert [call.id for call in quiet.timeline(search="failed test_cart")] == [1, 2]
+    assert quiet.timeline(search="31m") == []
+
+
 def test_each_tool_is_named_once(quiet):
     for tool in ("Write", "Bash", "Edit", "Bash"):
         quiet.end_call(quiet.begin_call(tool))
