@@ -185,3 +185,9 @@ def test_an_earlier_result_does_not_stay_under_the_next_dialog(ws, page):
     page.keyboard.press("s")
     expect(page.locator("dialog")).to_be_visible()
     assert page.locator("#toast").inner_text() == ""
+
+
+def test_the_list_of_keys_fits_a_small_screen(page):
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.keyboard.press("?")
+    expect(page.locator("dialog")).to_be_in_viewport(ratio=0.99)
