@@ -65,6 +65,11 @@ class Failure(Exception):
         return self.not_found and self.code in _NO_OBJECT
 
     @property
+    def past_the_end(self) -> bool:
+        """Whether the object ends before the range that was asked for begins."""
+        return self.status == 416
+
+    @property
     def exists(self) -> bool:
         """Whether the answer to a create proves that the object exists."""
         return self.status == 304 or (self.status, self.code) in _EXISTS

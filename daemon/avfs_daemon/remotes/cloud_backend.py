@@ -42,7 +42,16 @@ class CloudBackend:
 
     def get(self, path: str, start: int = 0, length: int | None = None) -> bytes | None:
         options = {} if length is None else {"range": (start, start + length)}
-        return self._retrying(lambda: self._if_present(lambda: bytes(self._store.get(path, options=options).bytes())))
+
+        def attempt() -> bytes | None:
+            try:
+                return self._if_present(lambda: bytes(self._store.get(path, options=options).bytes()))
+            except Failure as failure:
+                if options and failure.past_the_end:
+                    return b""  # As from a file that is cut short: the reader finds it damaged.
+                raise
+
+        return self._retrying(attempt)
 
     def put(self, path: str, data: bytes) -> None:
         self._retrying(lambda: self._write(path, data, "overwrite"))

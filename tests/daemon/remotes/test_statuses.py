@@ -156,3 +156,9 @@ def test_an_upload_that_nobody_reads_fails(bucket):
         storage = opened(bucket, timeout="100ms", endpoint=f"http://127.0.0.1:{deaf.getsockname()[1]}")
         with pytest.raises(FailedPrecondition, match="nothing moved"):
             storage.put("a", bytes(8 << 20))
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+def test_a_range_past_the_end_of_an_object_is_cut_short(bucket, scheme):
+    bucket.answer_next(error(416, "InvalidRange"))
+    assert Storage(f"{scheme}://bucket/top", bucket.options(scheme), Meter()).get_range("a", 5, 5) == b""
