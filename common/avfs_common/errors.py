@@ -95,6 +95,9 @@ class Conflict(Error):
 class FailedPrecondition(Error):
     """The request could succeed once something else has been put right."""
 
+    result: object = None
+    """With the reason `not_pushed`, the `RunResult` of a command that has just run."""
+
 
 class Unauthenticated(Error):
     """The token is missing, unknown or revoked."""

@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -321,7 +321,15 @@ class CallMethods(WorkspaceHandle):
         return OpenCall(found.id, call_from(found), joined=True)
 
     def _wait_for_end(self, number: int) -> Call:
-        """Return a call once it has ended."""
+        """Return a call once it has ended, and has been pushed if the workspace waits for that."""
+        call = self._ended_call(number)
+        with suppress(Conflict):  # Ending it again changes nothing, but waits for the push.
+            self._connection.unary(
+                "Calls/EndCall", self._end_request(number, None, None), pb.EndCallResponse, repeatable=True
+            )
+        return call
+
+    def _ended_call(self, number: int) -> Call:
         if (call := get_call(self._connection, self.name, number)).status != CallStatus.PENDING:
             return call
         with closing(self._follow(pb.TimelineRequest(workspace=self.name, after=number - 1))) as calls:

@@ -16,7 +16,7 @@ from avfs._run.sandbox import bubblewrap, command_line, execution, lasting, mask
 from avfs._run.sandbox.layout import Bind
 from avfs._run.sandbox.process_tree import Entry
 from avfs_common import mountinfo
-from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound, quoted
+from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound, Reason, quoted
 from avfs_common.sandboxes.records import Record
 
 LOGGED_BYTES = 16 << 10
@@ -176,6 +176,17 @@ def begun(
         if isinstance(launch, Entry) and launch.reserved.cause:
             notices.append(f"call {call.id} was cut short, because {launch.reserved.cause}")
         workspace._notices += tuple(notices)
+
+
+def failed_push(end: Callable[[], object]) -> FailedPrecondition | None:
+    """End a run's call with `end`, and return the error if the call is stored and only its push has failed."""
+    try:
+        end()
+    except FailedPrecondition as error:
+        if error.reason != Reason.NOT_PUSHED:
+            raise
+        return error
+    return None
 
 
 def _call_for(

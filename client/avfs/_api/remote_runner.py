@@ -8,7 +8,7 @@ import json
 import os
 import signal
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TypedDict
 
 from avfs._api import durable_runs, logged_command, runs, sandboxes
@@ -58,7 +58,8 @@ def _run(daemon: DaemonLink, order: Order, command: pb.Command) -> None:
         daemon.send(pb.RunResponse(stdout=data) if name == "stdout" else pb.RunResponse(stderr=data))
 
     size = command.terminal if command.HasField("terminal") else None
-    with inside_turn(workspace, command.turn), logged_command.begun(workspace, asked, join=False) as run:
+    with inside_turn(workspace, command.turn), ExitStack() as held:
+        run = held.enter_context(logged_command.begun(workspace, asked, join=False))
         daemon.send(pb.RunResponse(call=run.call.id))
         with steering(daemon, size) as controls:
             if run.call.replayed:
@@ -70,11 +71,14 @@ def _run(daemon: DaemonLink, order: Order, command: pb.Command) -> None:
             else:
                 exit_code, timed_out, _ = run.execute(input=None, capture=False, on_output=show, controls=controls)
                 end = pb.Exit(code=exit_code, timed_out=timed_out)
+        unpushed = logged_command.failed_push(held.close)
     if not end.replayed:
         milliseconds = run.duration_ms()
     end.duration.FromNanoseconds(round(milliseconds * 1e6))
     end.notices.extend(workspace.notices)
     daemon.send(pb.RunResponse(exit=end), last=True)
+    if unpushed:
+        raise unpushed
 
 
 def _workspace(order: Order, name: str) -> CallMethods:

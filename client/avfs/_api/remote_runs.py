@@ -12,7 +12,7 @@ from avfs._api.remote_sandboxes import not_here, options_message
 from avfs._run.remote_console import Console
 from avfs._run.request import OnOutput, RunRequest
 from avfs._transport import cancellation
-from avfs_common.errors import Error, PermissionDenied, Reason
+from avfs_common.errors import Error, FailedPrecondition, PermissionDenied, Reason
 from avfs_proto.v1 import sandboxes_pb2 as pb
 
 
@@ -24,8 +24,8 @@ def run(
     input: bytes | str | None,
     capture: bool,
     on_output: OnOutput | None,
-) -> tuple[int, pb.Exit, OutputTail]:
-    """Run a command on the daemon's host, and return its call's number, its end and its output.
+) -> tuple[int, pb.Exit, OutputTail, FailedPrecondition | None]:
+    """Run a command on the daemon's host, and return its call's number, its end, its output and any failed push.
 
     `unseen` is the error that says why it cannot run here.
     """
@@ -33,7 +33,7 @@ def run(
     command.external_id, command.turn = _wire.text(asked["external_id"] or ""), current_turn(workspace)
     command.part_of = _wire.count("a call's number", asked["part_of"])
     stdin = os.fsencode(input) if isinstance(input, str) else input
-    number, end = 0, pb.Exit()
+    number, end, unpushed = 0, pb.Exit(), None
     with ExitStack() as held:
         held.enter_context(_refusals_added_to(unseen))
         console = Console(held, stdin, attached=not capture, shows=not (capture or on_output))
@@ -55,16 +55,19 @@ def run(
                     console.note_taken(response.stdin_taken)
                 elif response.HasField("exit"):
                     end = response.exit
-        except Error:
+        except Error as error:
             if (scope := cancellation.CURRENT.get()) and scope._cancelled:
                 raise cancellation.Cancelled from None
-            raise
+            has_ended = end.HasField("duration")
+            if not (has_ended and isinstance(error, FailedPrecondition) and error.reason == Reason.NOT_PUSHED):
+                raise
+            unpushed = error
     workspace._notices = tuple(end.notices)
     if end.replayed:
         workspace._notices = (f"this request id already ran as call {number}, so the command was not run again",)
     if asked["shared_cache"]:
         workspace._notices += ("a command on the daemon's host has no shared cache",)
-    return number, end, output
+    return number, end, output, unpushed
 
 
 def run_detached(workspace: WorkspaceHandle, run_id: str, asked: RunRequest, unseen: Error) -> pb.RunDetachedResponse:

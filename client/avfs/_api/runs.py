@@ -83,6 +83,7 @@ class RunMethods(CallMethods):
         With `call`, the command is part of that open call: its changes are that call's, and it logs nothing itself.
 
         A retry with the same `request_id` runs nothing: it waits for the first attempt, and returns that result.
+        If the workspace waits for its pushes and that fails, the error has the command's `result`.
         """
         from avfs._api import logged_command  # Slow to load, and few commands need it.
 
@@ -124,9 +125,11 @@ class RunMethods(CallMethods):
                 self._notices = (f"this request id already ran as call {first.id}, so the command was not run again",)
                 return recorded_result(first, logged_command.LOGGED_BYTES)
             exit_code, timed_out, output = run.execute(input=input, capture=capture, on_output=on_output)
+            unpushed = logged_command.failed_push(held.close)
         stdout, stderr = (bytes(data) if capture else b"" for data in output.streams.values())
         duration = run.duration_ms()
-        return RunResult(run.call.id, exit_code, timed_out, duration, stdout, stderr, capture and output.truncated)
+        result = RunResult(run.call.id, exit_code, timed_out, duration, stdout, stderr, capture and output.truncated)
+        return _if_pushed(result, unpushed)
 
     def _run_remotely(
         self,
@@ -138,10 +141,21 @@ class RunMethods(CallMethods):
     ) -> RunResult:
         from avfs._api import remote_runs
 
-        call, end, output = remote_runs.run(self, asked, unseen, input=input, capture=capture, on_output=on_output)
+        call, end, output, unpushed = remote_runs.run(
+            self, asked, unseen, input=input, capture=capture, on_output=on_output
+        )
         stdout, stderr = (bytes(data) if capture else b"" for data in output.streams.values())
         truncated = end.truncated or (capture and output.truncated)
-        return RunResult(call, end.code, end.timed_out, end.duration.ToNanoseconds() / 1e6, stdout, stderr, truncated)
+        result = RunResult(call, end.code, end.timed_out, end.duration.ToNanoseconds() / 1e6, stdout, stderr, truncated)
+        return _if_pushed(result, unpushed)
+
+
+def _if_pushed(result: RunResult, unpushed: FailedPrecondition | None) -> RunResult:
+    """Return a command's result, or raise the failure of its push with the result in it."""
+    if unpushed:
+        unpushed.result = result
+        raise unpushed
+    return result
 
 
 def recorded_result(first: Call, logged_bytes: int) -> RunResult:

@@ -71,6 +71,9 @@ class Calls(Service):
             call, replayed = perform(replace(operation, origin=None, watch=replace(watch, keepers=())), guard, attempt)
         if watch.deadline or watch.pid:
             self.core.stale_calls.watch()
+        if replayed and revisions.find_call(self.core.reader, workspace, call.number).status != Status.PENDING:
+            # The caller takes this answer for the call's end, which the first attempt may have failed to push.
+            self.core.pushes.wait_for(workspace.name)
         return api.BeginCallResponse(
             call=messages.call(call), watched=bool(watch.pid), notices=warnings.texts(), replayed=replayed
         )
@@ -113,7 +116,13 @@ class Calls(Service):
         )
         number = find_call(self.core.reader, workspace, request.id, request.external_id).number
         operation = EndCall(number, status, output, error, output_cut or error_cut or request.output_truncated)
-        call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
+        try:
+            call = self.core.supervisor.perform(workspace, operation, conditions(request.guard, request))
+        except Conflict as refusal:
+            if refusal.reason == Reason.CALL_ENDED:
+                # To a caller whose first answer was lost, this one says that the call is done.
+                self.core.pushes.wait_for(workspace.name)
+            raise
         self.core.running_output.drop(workspace.id, number)
         return api.EndCallResponse(call=messages.call(call), notices=warnings.texts())
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from avfs._escaping import escaped
 from avfs.cli import options
 from avfs.cli.command import Arguments, Command, arg, command, flag
 from avfs.cli.invocation import BadUsage, Invocation
-from avfs_common.errors import Error, quoted
+from avfs_common.errors import Error, FailedPrecondition, quoted
+
+if TYPE_CHECKING:
+    from avfs._api.runs import RunResult
 
 _OWN_FAILURE = 125
 
@@ -158,26 +161,35 @@ def run_run(cli: Invocation, args: Arguments) -> int:
         cli.out.result(call, str(call.id))
         return 0
     output = {"stdout": bytearray(), "stderr": bytearray()}
-    result = target.workspace.run(
-        args.command,
-        tool=args.tool,
-        cwd=target.path(args.cwd),
-        secrets=args.secret,
-        capture=False,
-        on_output=(lambda name, data: output[name].extend(data)) if args.json else None,
-        read_only=args.read_only,
-        atomic=args.atomic,
-        discard_on_failure=args.discard_on_failure,
-        **settings,
-        **machine_options(args),
-        **cli.guard,
-    )
-    if args.json:
+
+    def print_json(result: RunResult) -> None:
         from dataclasses import replace
 
         # A retry streams nothing, and its result has the first attempt's output.
         stdout, stderr = bytes(output["stdout"]) or result.stdout, bytes(output["stderr"]) or result.stderr
         cli.out.json(replace(result, stdout=stdout, stderr=stderr))
+
+    try:
+        result = target.workspace.run(
+            args.command,
+            tool=args.tool,
+            cwd=target.path(args.cwd),
+            secrets=args.secret,
+            capture=False,
+            on_output=(lambda name, data: output[name].extend(data)) if args.json else None,
+            read_only=args.read_only,
+            atomic=args.atomic,
+            discard_on_failure=args.discard_on_failure,
+            **settings,
+            **machine_options(args),
+            **cli.guard,
+        )
+    except FailedPrecondition as error:
+        if args.json and error.result:
+            print_json(cast("RunResult", error.result))
+        raise
+    if args.json:
+        print_json(result)
     elif result.timed_out:
         cli.out.notice(f"call {result.call} timed out, and its processes were ended")
     for notice in target.workspace.notices:
