@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
@@ -46,11 +47,16 @@ class Record(NamedTuple):
 class Bucket:
     """An open remote, with its format and key checked."""
 
-    def __init__(self, access: Access, storage: Storage, *, secret: bytes = b"", create: bool = False) -> None:
-        """Open a remote. `secret` replaces the key in `access`. With `create`, an empty folder becomes a remote."""
+    def __init__(
+        self, access: Access, storage: Storage, *, secret: bytes = b"", create: bool = False, keys: Sequence[Key] = ()
+    ) -> None:
+        """Open a remote. `secret` replaces the key in `access`. With `create`, an empty folder becomes a remote.
+
+        `keys` are tried too, for a remote that has moved to another server.
+        """
         if secret:
             encryption.check_secret(secret)
-        self.url, self.storage, self.meter = access.url, storage, storage.meter
+        self.access, self.storage, self.meter = access, storage, storage.meter
         data = storage.get(_FORMAT)
         if data is None and create:
             # A remote that was wiped must not come back unencrypted by itself.
@@ -64,15 +70,21 @@ class Bucket:
             raise NotFound(f"there is no avfs remote at {self.url}", "check the URL; a push that names it makes one")
         self._format = data
         header = Header.parse(data, f"the remote {self.url}")
-        if access.key and not secret and (access.key.salt, access.key.check) == (header.salt, header.check):
-            self.key: Key | None = access.key
+        fitting = [key for key in (access.key, *keys) if key and (key.salt, key.check) == (header.salt, header.check)]
+        if fitting and not secret:
+            self.key: Key | None = fitting[0]
         elif access.key and not header.encrypted:
             raise Damaged(f"{self.url} was encrypted, and no longer is", "'avfs remote WS --forget' drops its key")
         else:
             self.key = header.unlock(secret, f"the remote {self.url}")
         self._opened(_FORMAT, data)
         self.id, self.version = header.id, header.version
-        self.access = msgspec.structs.replace(access, key=self.key)
+        self.access = msgspec.structs.replace(access, key=self.key, bucket=self.id)
+
+    @property
+    def url(self) -> str:
+        """The URL under which this host keeps the remote, which may have a tag; see `logins.py`."""
+        return self.access.url
 
     @property
     def is_old(self) -> bool:

@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -12,7 +12,7 @@ from avfs_common.errors import FailedPrecondition, InvalidArgument
 from avfs_common.remote_settings import normal_url
 from avfs_daemon.config import Config
 from avfs_daemon.lifecycle.create_and_delete import Lifecycle
-from avfs_daemon.remotes import inventory, named_remotes
+from avfs_daemon.remotes import inventory, logins, named_remotes
 from avfs_daemon.remotes.bucket import Bucket
 from avfs_daemon.remotes.catalog import Catalog
 from avfs_daemon.remotes.credentials import Access, Keyring
@@ -44,10 +44,11 @@ class RemoteContext:
         self.lifecycle = lifecycle
         self.config = config
         self.keyring = Keyring(reader.db.path)
-        self.pins = Pins(self.keyring.folder / "pins", self.holder_id, self._leased)
+        self.pins = Pins(self.keyring.folder / "pins", self.holder_id, self._leased, self._urls_of)
         self._catalogs: dict[bytes, Catalog] = {}
         self._keys: dict[tuple[str, bytes], Key | None] = {}  # of named remotes, since deriving one takes 0.1 s
         self._loading = threading.Lock()
+        self._naming = threading.Lock()
         self._locks: dict[str, threading.Lock] = {}
 
     def remove_scratch(self) -> None:
@@ -83,7 +84,7 @@ class RemoteContext:
             return Finder(bucket, self._catalogs[key])
 
     def storage(self, access: Access, meter: Meter, *, create: bool) -> Storage:
-        return Storage(access.url, access.options, meter, create=create)
+        return Storage(logins.untagged(access.url), access.options, meter, create=create)
 
     def open(self, url: str, meter: Meter) -> Bucket:
         """Open a remote with the credentials that this host has saved, or that its config has."""
@@ -92,27 +93,61 @@ class RemoteContext:
             raise FailedPrecondition(f"this host has no record of how to reach {url}", "give the URL again")
         if not access.name:
             return Bucket(access, self.storage(access, meter, create=False))
-        named = self.config.remotes.get(access.name)
-        name = access.name if named and normal_url(named.url) == url else named_remotes.name_of(self.config, url)
+        named, plain = self.config.remotes.get(access.name), logins.untagged(url)
+        name = access.name if named and normal_url(named.url) == plain else named_remotes.name_of(self.config, plain)
         if name is None:
             raise FailedPrecondition(f"the daemon's config no longer names {url}", "name it again, or give the URL")
-        return self.reach(RemoteSpec(name), meter)
+        bucket = self.reach(RemoteSpec(name), meter)
+        if bucket.url != url:
+            raise FailedPrecondition(f"{name} is not the remote that {url} was", "name that again, or give its URL")
+        return bucket
 
-    def reach(self, given: RemoteSpec, meter: Meter, *, create: bool = False) -> Bucket:
-        """Open the remote that a request names. With a URL, its options and key go over those that are saved."""
-        found = named_remotes.resolve(self.config, given.url)
-        if not found.name:
-            known = self.keyring.recall(found.url) or Access(found.url)
-            options = {key: value for key, value in {**known.options, **given.options}.items() if value}
-            access = Access(found.url, options, known.key)
-            return Bucket(access, self.storage(access, meter, create=create), secret=given.secret, create=create)
+    def reach(
+        self, given: RemoteSpec, meter: Meter, *, create: bool = False, usual_url: str = "", remember: bool = False
+    ) -> Bucket:
+        """Open the remote that a request names. With a URL, its options and key go over those that are saved.
+
+        Of several remotes with that URL, `usual_url` is meant unless the request says otherwise.
+        """
+        found = named_remotes.resolve(self.config, logins.untagged(given.url))
+        if found.name:
+            bucket = self._open_named(found, given, meter, create=create)
+        else:
+            usual_url = usual_url if logins.untagged(given.url) == given.url else given.url
+            saved, asked = self._logins(found.url), logins.with_server_of_profile(found.url, given.options)
+            known = logins.meant(saved, asked, usual_url) or Access(found.url)
+            options = {key: value for key, value in (known.options | asked).items() if value}
+            access, keys = Access(found.url, options, known.key), [login.key for login in saved if login.key]
+            storage = self.storage(access, meter, create=create)
+            bucket = Bucket(access, storage, secret=given.secret, create=create, keys=keys)
+        with self._naming:
+            url = logins.own_url(bucket.access, self._logins(found.url), self._links(found.url))
+            bucket.access = replace(bucket.access, url=url)
+            if remember:
+                self.keyring.remember(replace(bucket.access, options={}) if found.name else bucket.access)
+        return bucket
+
+    def _open_named(self, found: named_remotes.Resolved, given: RemoteSpec, meter: Meter, *, create: bool) -> Bucket:
         if given.options or given.secret:
             raise InvalidArgument(f"the remote {found.name} has its options and key from the config", "leave them out")
-        access = Access(found.url, found.options, self._keys.get((found.url, found.secret)), found.name)
+        access = Access(found.url, found.options, self._keys.get((found.name, found.secret)), found.name)
         secret = b"" if access.key else found.secret
         bucket = Bucket(access, self.storage(access, meter, create=create), secret=secret, create=create)
-        self._keys[found.url, found.secret] = bucket.key
+        self._keys[found.name, found.secret] = bucket.key
         return bucket
+
+    def _logins(self, plain_url: str) -> list[Access]:
+        self.keyring.recall(plain_url)  # If it is damaged, it may have had a key, and must not pass for absent.
+        return [login for login in self.keyring.every() if logins.untagged(login.url) == plain_url]
+
+    def _links(self, plain_url: str) -> Iterator[Link]:
+        with self.db.read() as txn:
+            found = [link for _, link in LINKS.scan(txn) if logins.untagged(link.url) == plain_url]
+        yield from found
+
+    def _urls_of(self, bucket: Bucket) -> list[str]:
+        """Return each URL by which this host reaches a remote, as through a symlink."""
+        return [bucket.url, *(login.url for login in self.keyring.every() if login.bucket == bucket.id)]
 
     def connect(
         self, name: str, link: Link | None, given: RemoteSpec, meter: Meter, *, create: bool = False
@@ -121,8 +156,7 @@ class RemoteContext:
         if given.name:
             names.check_workspace_name(given.name)
         if given.url:
-            bucket = self.reach(given, meter, create=create)
-            self.keyring.remember(replace(bucket.access, options={}) if bucket.access.name else bucket.access)
+            bucket = self.reach(given, meter, create=create, usual_url=link.url if link else "", remember=True)
         elif given != RemoteSpec():
             raise InvalidArgument("options, a key or a name need the remote's URL beside them")
         elif link is None:
@@ -139,10 +173,10 @@ class RemoteContext:
         kept = {field: getattr(link, field) for field in ("auto", "sync", "lease", "identity")} if link else {}
         return self.finder(bucket), replace(blank, **kept)
 
-    def _leased(self, url: str) -> frozenset[bytes]:
+    def _leased(self, urls: Collection[str]) -> frozenset[bytes]:
         host = self.keyring.host_id()
         with self.db.read() as txn:
-            held = [key for key, link in LINKS.scan(txn) if link.url == url and link.owned and link.lease]
+            held = [key for key, link in LINKS.scan(txn) if link.url in urls and link.owned and link.lease]
         return frozenset(_derived(host, key) for key in held)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from blake3 import blake3
 
 from avfs_common.atomic_write import atomic_file
+from avfs_common.errors import Damaged
 from avfs_store.packs.encryption import Key
 from avfs_store.packs.frames import decoded
 
@@ -19,6 +20,7 @@ class Access(msgspec.Struct, frozen=True):
     options: dict[str, str] = {}
     key: Key | None = None
     name: str = ""  # in the config, if that has the options
+    bucket: bytes = b""  # the remote's id, once it has been opened
 
 
 class Keyring:
@@ -38,10 +40,15 @@ class Keyring:
         return path.read_bytes()
 
     def recall(self, url: str) -> Access | None:
-        try:
-            return decoded(self._path(url).read_bytes(), Access, str(self._path(url)))
-        except FileNotFoundError:
-            return None
+        return _read(self._path(url))
+
+    def every(self) -> list[Access]:
+        """Return the logins in order of URL. One that is damaged stops only the requests that `recall` it."""
+        found = []
+        for path in self.folder.glob("*.access"):
+            with suppress(Damaged):
+                found.append(_read(path))
+        return sorted(filter(None, found), key=lambda access: access.url)
 
     def remember(self, access: Access) -> None:
         if self.recall(access.url) != access:
@@ -52,6 +59,13 @@ class Keyring:
 
     def _path(self, url: str) -> Path:
         return self.folder / f"{blake3(url.encode()).hexdigest(16)}.access"
+
+
+def _read(path: Path) -> Access | None:
+    try:
+        return decoded(path.read_bytes(), Access, str(path))
+    except FileNotFoundError:
+        return None
 
 
 def write_privately(path: Path, data: bytes, *, replace: bool = True, sync: bool = True) -> None:

@@ -29,13 +29,23 @@ Taken = dict[Roots, int]
 class Pins:
     """The pins for each URL, kept in a file, and the writing of this host's record."""
 
-    def __init__(self, path: Path, holder: Callable[[], bytes], leased: Callable[[str], frozenset[bytes]]) -> None:
-        """`leased` gives the owner ids of the workspaces whose leases this host renews at a URL."""
+    def __init__(
+        self,
+        path: Path,
+        holder: Callable[[], bytes],
+        leased: Callable[[list[str]], frozenset[bytes]],
+        urls_of: Callable[[Bucket], list[str]],
+    ) -> None:
+        """`leased` gives the owner ids of the workspaces whose leases this host renews at some URLs.
+
+        `urls_of` gives all URLs of a remote. It has one record for this host, which must speak for them all.
+        """
         self._path = path
         self._holder = holder
         self._leased = leased
+        self._urls_of = urls_of
         self._lock = threading.Lock()
-        self._writing: dict[str, threading.Lock] = {}
+        self._writing: dict[bytes, threading.Lock] = {}
         saved = decoded(path.read_bytes(), dict[str, tuple[Roots, ...]], str(path)) if path.exists() else {}
         self._pins: dict[str, Taken] = {url: dict.fromkeys(pins, 0) for url, pins in saved.items()}
         self._proposed: list[tuple[str, Sequence[Roots]]] = []  # in the record, but a collection may have missed them
@@ -112,16 +122,16 @@ class Pins:
         with self._lock:
             self._save({})
 
-    def record(self, url: str) -> HostRecord:
+    def _record(self, urls: list[str]) -> HostRecord:
         # The proposals are read first, because one becomes a pin before it ends.
-        proposed = [roots for at, states in self._proposed.copy() if at == url for roots in states]
-        pins = tuple(dict.fromkeys([*self.at(url), *proposed]))
-        return HostRecord(socket.gethostname(), time.time_ns(), self._leased(url), pins)
+        proposed = [roots for at, states in self._proposed.copy() if at in urls for roots in states]
+        pins = tuple(dict.fromkeys([*(roots for url in urls for roots in self.at(url)), *proposed]))
+        return HostRecord(socket.gethostname(), time.time_ns(), self._leased(urls), pins)
 
     def write(self, bucket: Bucket) -> None:
         """Write this host's record, or delete it if it has nothing to say."""
-        with self._writing.setdefault(bucket.url, threading.Lock()):
-            host_records.write(bucket, self._holder(), self.record(bucket.url))
+        with self._writing.setdefault(bucket.id, threading.Lock()):
+            host_records.write(bucket, self._holder(), self._record(self._urls_of(bucket)))
 
     def _save(self, pins: dict[str, Taken]) -> None:
         listed = {url: tuple(taken) for url, taken in pins.items()}

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from avfs_common.errors import Conflict, Error, InvalidArgument, quoted
-from avfs_daemon.remotes import lost_pointers, repair
+from avfs_daemon.remotes import logins, lost_pointers, repair
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
@@ -126,7 +126,9 @@ class Push:
             yield
         except Error as error:
             named = self._context.config.remotes.get(url)
-            if (now := self._context.link(self._workspace)) and (named.url if named else url) in ("", now.url):
+            if (now := self._context.link(self._workspace)) and (
+                logins.untagged(named.url if named else url).rstrip("/") in ("", logins.untagged(now.url))
+            ):
                 with suppress(Error):
                     self._save(replace(now, error=error.message))
             raise

@@ -10,7 +10,7 @@ from avfs_common.errors import AlreadyExists, Conflict, Error, InvalidArgument, 
 from avfs_daemon.lifecycle import workspace_settings
 from avfs_daemon.lifecycle.create_and_delete import check_fork_names, names_at
 from avfs_daemon.lifecycle.placement import Placement
-from avfs_daemon.remotes import deletion, named_remotes, remote_revisions
+from avfs_daemon.remotes import deletion, logins, named_remotes, remote_revisions
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
@@ -97,8 +97,8 @@ class RemoteFork:
                 return []
             forks = [workspaces.named(txn, name) for name in names]
             links = [LINKS.get(txn, fork.id) for fork in forks]
-        asked = (named_remotes.resolve(context.config, given.url).url, revision)
-        is_same = all(link and (link.url, link.forked) == asked for link in links)
+        asked = (named_remotes.resolve(context.config, logins.untagged(given.url)).url, revision)
+        is_same = all(link and (logins.untagged(link.url), link.forked) == asked for link in links)
         return forks if is_same and not all(link and link.number for link in links) else []
 
     def _create(self, finder: Finder, revision: str, names: Sequence[str], request: Conditions) -> list[Workspace]:
@@ -136,9 +136,10 @@ class RemoteFork:
                         finder, link, self._options.pushing, Conditions()
                     )
                 except Conflict:
+                    way_out = f", or run 'avfs bucket delete {link.url} {fork.name}'"
                     raise AlreadyExists(
                         f"{link.url} already has a workspace '{fork.name}'",
-                        f"choose another name, or run 'avfs bucket delete {link.url} {fork.name}'",
+                        "choose another name" + ("" if fork.name == fork.forked_from else way_out),
                         reason=Reason.WORKSPACE_EXISTS,
                     ) from None
 

@@ -9,7 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 from avfs_common.errors import InvalidArgument, Unavailable
 from avfs_daemon.auth.required_access import REMOTE_FIELDS, rule
 from avfs_daemon.lifecycle import workspace_settings
-from avfs_daemon.remotes import conversion
+from avfs_daemon.remotes import conversion, logins
 from avfs_daemon.remotes.context import RemoteSpec
 from avfs_daemon.remotes.pull import Pull, PullOptions
 from avfs_daemon.remotes.push import Push, PushOptions
@@ -146,7 +146,7 @@ class Remotes(Service):
         workspace = self.core.workspace(request.workspace)
         url = forget_remote(self.core, workspace, conditions(request.guard, request))
         self._watch()
-        return api.ForgetRemoteResponse(url=url)
+        return api.ForgetRemoteResponse(url=logins.untagged(url))
 
     @rule(admin=True, owner=REMOTE_FIELDS)
     def upgrade_bucket(self, request: api.UpgradeBucketRequest, caller: Caller) -> api.UpgradeBucketResponse:
@@ -180,7 +180,7 @@ def _pushing(request: api.PushRequest | api.ForkRemoteRequest) -> PushOptions:
 
 def _settings_of(link: Link) -> api.Remote:
     return api.Remote(
-        url=link.url,
+        url=logins.untagged(link.url),
         name=link.name,
         owned=link.owned,
         owner=link.owner,
