@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_SHELL_LETTERS = dict(zip("\a\b\t\n\v\f\r\x1b\\'", "abtnvfrE\\'", strict=True))
 _PREFIX_BYTES = 4
 _FEW_PREFIXES = 64
 SHORTEST_SECRET = 8
@@ -161,8 +164,8 @@ def _shapes(value: bytes) -> set[bytes]:
 
 
 def _forms(value: bytes) -> set[bytes]:
-    """Return a value as it is, and as a terminal, JSON, a URL, a shell's trace or a Python traceback shows it."""
-    escaped = _in_json(value) | _in_url(value) | _in_python(value)
+    """Return a value as it is, and as a terminal, JSON, a URL, a shell, Python or Node shows it."""
+    escaped = _in_json(value) | _in_url(value) | _in_python(value) | _in_node(value) | _in_dollar_quotes(value)
     return {value, value.replace(b"\n", b"\r\n"), *_in_shell(value), *map(str.encode, escaped)}
 
 
@@ -178,14 +181,62 @@ def _in_json(value: bytes) -> set[str]:
 
 def _in_url(value: bytes) -> set[str]:
     """Percent-encode a value. Python's `quote` spares slashes, and JavaScript's `encodeURIComponent` other marks."""
-    return {quote_plus(value), *(quote(value, safe=spared) for spared in ("", "/", "!'()*"))}
+    in_web_form = quote_plus(value, safe="*").replace("~", "%7E")  # as by `URLSearchParams`, and by Java
+    return {quote_plus(value), in_web_form, *(quote(value, safe=spared) for spared in ("", "/", "!'()*"))}
 
 
 def _in_python(value: bytes) -> set[str]:
-    """Escape a value as `repr` does, for text and for bytes."""
-    return {repr(value.decode(errors="surrogateescape"))[1:-1], repr(value)[2:-1]}
+    """Escape a value as `repr` does, for text, for bytes and for JSON text."""
+    text = value.decode(errors="surrogateescape")
+    forms = set()
+    # `repr` escapes a single quote only in a string that also has a double one, perhaps outside the value.
+    for end in ("", '"'):
+        shown = (repr(text + end)[1:], repr(value + end.encode())[2:], repr(json.dumps(text)[1:-1] + end)[1:])
+        forms |= {form[: -1 - len(end)] for form in shown}
+    return forms
+
+
+def _in_node(value: bytes) -> set[str]:
+    """Escape a value as `console.log(process.env)` does, which quotes each line of a long one by itself."""
+    lines = value.decode(errors="replace").split("\n")
+    return {"\\n' +\n    '".join(repr(line)[1:-1] for line in lines)}
 
 
 def _in_shell(value: bytes) -> set[bytes]:
-    """Escape a value for single quotes, as `set -x` and `shlex` do, and for double ones, as `export -p` does."""
-    return {value.replace(b"'", rb"'\''"), value.replace(b"'", b"'\"'\"'"), re.sub(rb'["$`\\]', rb"\\\g<0>", value)}
+    """Escape a value as `set -x` and `shlex` do for single quotes, `export -p` for double ones, and `printf %q`."""
+    with_backslashes = re.sub(rb"""[ !"$&'()*,;<>?[\\\]^`{|}]""", rb"\\\g<0>", value)
+    return {
+        value.replace(b"'", rb"'\''"),
+        value.replace(b"'", b"'\"'\"'"),
+        re.sub(rb'["$`\\]', rb"\\\g<0>", value),
+        with_backslashes,
+        re.sub(rb"(?<=[:=])~", rb"\\~", with_backslashes),
+    }
+
+
+def _in_dollar_quotes(value: bytes) -> set[str]:
+    """Escape a value for `$'...'`, where bash puts all of one that it cannot print, and coreutils only those parts.
+
+    What can be printed depends on whether the locale is ASCII or UTF-8.
+    """
+    forms = set()
+    for encoding in ("ascii", "utf-8"):
+        text = value.decode(encoding, "surrogateescape")
+        forms.add("".join(map(_dollar_escaped, text)))
+        parts = []
+        for is_printable, characters in groupby(text, str.isprintable):
+            if is_printable:
+                parts.append("".join(characters).replace("'", r"'\''"))
+            else:
+                parts.append("'$'" + "".join(map(_dollar_escaped, characters)).replace(r"\E", r"\033") + "''")
+        forms.add("".join(parts))
+    return forms
+
+
+@lru_cache(maxsize=1024)
+def _dollar_escaped(character: str) -> str:
+    if letter := _SHELL_LETTERS.get(character):
+        return "\\" + letter
+    if character.isprintable():
+        return character
+    return "".join(f"\\{byte:03o}" for byte in character.encode(errors="surrogateescape"))

@@ -76,10 +76,24 @@ def test_a_secret_is_replaced_after_a_program_has_trimmed_it(value, shown):
     assert Masker({"KEY": value.encode()}).text(f"<{shown}>") == "<[secret:KEY]>"
 
 
-@pytest.mark.parametrize("value", ["first-half\r\nsecond-half\r\n", "first's \"$half` a\\b/c+d(!) é second"])
-@pytest.mark.parametrize("script", ["echo $KEY", 'echo "$KEY" | tr -d "\\n"', 'set -x; : "$KEY"', "export -p"])
-def test_a_secret_is_replaced_in_what_bash_prints(value, script):
-    environment = {"KEY": value, "LC_ALL": "C.UTF-8"}
+@pytest.mark.parametrize(
+    "value",
+    [
+        "first-half\r\nsecond-half\r\n",
+        "first's \"$half` a\\b/c+d(!) é second",
+        "first's\té\x1b\x7f\nsecond",
+        "first=~#second",
+    ],
+)
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+def test_a_secret_is_replaced_in_what_bash_and_coreutils_print(value, locale):
+    script = r"""
+        echo $KEY; echo "$KEY" | tr -d "\n"; export -p; echo "${KEY@Q}"
+        printf "%q\n" "$KEY" "Bearer $KEY" $'\n'"$KEY"
+        cat -- "$KEY"
+        set -x; : "$KEY"
+    """
+    environment = {"KEY": value, "LC_ALL": locale}
     printed = subprocess.check_output(["bash", "-c", script], env=environment, stderr=subprocess.STDOUT)
     masked = Masker({"KEY": value.encode()}).mask(printed)
     assert b"[secret:KEY]" in masked and b"first" not in masked and b"second" not in masked
@@ -92,9 +106,20 @@ def test_a_secret_is_replaced_in_what_bash_prints(value, script):
         repr,
         shlex.quote,
         lambda value: repr(value.encode()),
+        lambda value: repr(json.dumps(value)[1:-1]),
+        lambda _: "first%27s+%22a%2Fb%2Bc%22%28%21%29%C3%A9second",  # from URLSearchParams
         lambda _: "first's%20%22a%2Fb%2Bc%22(!)%C3%A9second",  # from encodeURIComponent
     ],
 )
 def test_a_secret_is_replaced_in_what_python_and_javascript_print(shown):
     value = 'first\'s "a/b+c"(!)ésecond'
     assert Masker({"KEY": value.encode()}).text(shown(value)).strip("b'") == "[secret:KEY]"
+
+
+def test_a_secret_is_replaced_in_a_repr_whose_other_text_has_double_quotes():
+    assert Masker({"KEY": b"it's-secret"}).text(repr('{"key": "it\'s-secret"}')) == """'{"key": "[secret:KEY]"}'"""
+
+
+def test_a_secret_of_several_lines_is_replaced_where_node_prints_its_environment():
+    printed = "{\n  KEY: 'first-line\\n' +\n    'second-line\\n'\n}"
+    assert Masker({"KEY": b"first-line\nsecond-line\n"}).text(printed) == "{\n  KEY: '[secret:KEY]\\n'\n}"

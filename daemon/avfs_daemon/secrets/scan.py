@@ -59,7 +59,7 @@ def in_file(reader: Reader, masker: Masker, path: bytes, new: Entry, old: Entry 
 
 
 def _in_entry(masker: Masker, path: bytes, entry: Entry) -> str | None:
-    return masker.find(b"\0".join([path, entry.target, *(value for _, value in entry.xattrs)]))
+    return masker.find(b"\0".join([path, entry.target, *chain.from_iterable(entry.xattrs)]))
 
 
 def _new_ranges(reader: Reader, new: Entry, old: Entry | None, margin: int) -> Iterator[tuple[int, int]]:
@@ -171,7 +171,7 @@ class OutgoingScan:
         self.messages(commit_id for commit_id, _ in commits.ancestors(self._reader, head))
         for call in calls.timeline(db, workspace.id):
             texts = [call.tool, call.input, call.output, call.error, call.command]
-            texts += [call.agent, call.conversation, call.subagent]
+            texts += [call.agent, call.conversation, call.subagent, call.external_id]
             self.data(b"\0".join([*map(str.encode, texts), *call.paths]), f"call {call.number}")
         for turn in turns.listing(db, workspace.id):
             texts = [turn.agent, turn.conversation, turn.external_id, turn.prompt or ""]
