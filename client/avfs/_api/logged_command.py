@@ -20,7 +20,8 @@ from avfs_common.errors import FailedPrecondition, InvalidArgument, NotFound, Re
 from avfs_common.sandboxes.records import Record
 
 LOGGED_BYTES = 16 << 10
-"""How much of the end of each stream the call's record keeps."""
+"""How much of the end of each stream the call's record keeps, with the rest of a word that starts earlier."""
+_LONGEST_WORD = 4 << 10
 
 CAPTURED_BYTES = 32 << 20
 _TIMED_OUT = 124
@@ -44,7 +45,11 @@ class OutputTail:
             self._listener(name, data)
 
     def logged_text(self, name: str) -> str:
-        return self.streams[name][-LOGGED_BYTES:].decode(errors="replace")
+        """Return the end of a stream. It starts with a whole word, because the daemon cannot mask half of a secret."""
+        kept = self.streams[name]
+        before = kept[-LOGGED_BYTES - _LONGEST_WORD : -LOGGED_BYTES]
+        word = before[max(map(before.rfind, b' \t\r\n"')) + 1 :]
+        return ((word if len(word) < _LONGEST_WORD else b"") + kept[-LOGGED_BYTES:]).decode(errors="replace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +80,7 @@ class BegunRun:
         # An interactive command keeps its terminal, where nothing is masked.
         if self.secrets and not (capture or on_output or terminal.is_interactive()):
             on_output = masked_output.pass_on
-        output = OutputTail(on_output, CAPTURED_BYTES if capture else LOGGED_BYTES)
+        output = OutputTail(on_output, CAPTURED_BYTES if capture else LOGGED_BYTES + _LONGEST_WORD)
         reports = output_reports.reporting(
             self.workspace._connection, self.workspace.name, self.call.id, output.streams
         )

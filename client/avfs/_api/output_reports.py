@@ -8,7 +8,8 @@ from avfs._transport.connection import Connection
 from avfs_common.errors import Error
 from avfs_proto.v1 import calls_pb2 as pb
 
-_TAIL_BYTES = 16 << 10
+_TAIL_BYTES = 20 << 10
+"""More than the daemon keeps, so that it masks a secret before it cuts through one."""
 _EVERY_SECONDS = 0.4
 _REPEAT_AFTER = 10
 """After so many quiet rounds the same output is sent again, because a daemon that restarts forgets it."""

@@ -44,7 +44,8 @@ def test_a_reader_that_stalls_holds_up_neither_the_deadline_nor_another_command(
 def test_output_that_is_passed_through_is_also_kept_in_the_call(shared, ws):
     done = shared.run("run", "ws", "--", "sh", "-c", "seq 100000; echo why >&2; exit 1", status=1)
     kept = ws.timeline()[-1].output
-    assert (kept["stdout"], kept["stderr"]) == (done.stdout[-16384:], "why\n")
+    start_of_word = done.stdout.rindex("\n", 0, -16384) + 1
+    assert (kept["stdout"], kept["stderr"]) == (done.stdout[start_of_word:], "why\n")
     assert done.stdout.split() == [str(number) for number in range(1, 100001)]
 
 

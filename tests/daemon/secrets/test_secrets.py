@@ -68,6 +68,12 @@ def test_no_record_and_no_byte_of_the_store_holds_the_value(shared, client, ws):
     assert b"4815162342108" not in stored
 
 
+def test_the_cut_in_a_long_output_leaves_no_part_of_a_value(client, ws):
+    client.set_secret("TOKEN", "token-0123456789")
+    ws.run("printf '%30000s token-%s%16376s' start 0123456789 end")
+    assert ws.timeline()[0].output["stdout"].split() == ["[secret:TOKEN]", "end"]
+
+
 def test_only_the_daemons_user_can_read_the_key(shared):
     assert os.stat(shared.home.secrets_key).st_mode & 0o777 == 0o600
 
@@ -172,6 +178,17 @@ def test_a_call_from_before_the_secret_was_set_does_not_leave(client, ws, tmp_pa
             ws.export(tmp_path / target)
     with pytest.raises(avfs.FailedPrecondition, match="holds the secret LATE"):
         ws.push(f"file://{tmp_path}/remote")
+
+
+def test_a_secret_in_an_external_id_or_an_attributes_name_does_not_leave(client, tmp_path):
+    ws = client.create("ws", xattrs=True)
+    ws.begin_call("tool", external_id=VALUE)
+    with pytest.raises(avfs.FailedPrecondition, match="call 1 holds the secret"):
+        ws.export(tmp_path / "log.sqlite")
+    (ws.path / "file").touch()
+    os.setxattr(ws.path / "file", f"user.{VALUE}", b"")
+    with pytest.raises(avfs.FailedPrecondition, match="'file' in ws holds the secret"):
+        ws.export(tmp_path / "files.tar")
 
 
 def test_a_token_uses_only_what_was_granted_and_changes_nothing(shared, client, ws):
