@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 from dotenv.parser import parse_stream
@@ -20,6 +21,14 @@ _SHORTEST_WHOLE = 4
 _VALUE = re.compile(r"""[=:]\s*["']?(.*?)["']?[,;]?$""")
 _QUOTED = re.compile(r""""([^"]*)"(?!\s*:)|'([^']*)'(?!\s*:)""")
 _URL_PASSWORD = re.compile(r"://[^\s:/]*:([^\s/]+)@")
+_NODE_ASSIGNMENT = re.compile(
+    r"""
+    ^[ \t]* (?:export[ \t]+)? [\w.-]+ (?:[ \t]*= | :[ \t])
+    ( \s*+ (['"`]) (?:\\\2 | (?!\2).)* \2 | [^#\n]*+ )
+    [ \t]*+ (?:\#|$)
+    """,
+    re.VERBOSE | re.MULTILINE | re.DOTALL,
+)
 
 
 class Redactor:
@@ -42,10 +51,9 @@ class Redactor:
             for password in _URL_PASSWORD.findall(start):
                 parts.update((password, unquote(password)))
         # Any file, whatever its name. `dotenv_values` would keep one value for a key, and log each line of other files.
-        for value in filter(None, (binding.value for binding in parse_stream(io.StringIO(text)))):
+        values = [binding.value for binding in parse_stream(io.StringIO(text))]
+        for value in filter(None, [*values, *_values_for_node(text)]):
             parts.update(part.strip() for part in (value, *value.splitlines()))
-            # Node's dotenv also takes backticks for quotes, and any `#` outside quotes for the start of a comment.
-            parts.update((value.strip("`"), value.partition("#")[0].strip()))
         phrases = {part for part in parts if len(part) >= _SHORTEST_PART and len(set(part)) > 2}
         if _SHORTEST_WHOLE <= len(text) < _SHORTEST_PART:
             phrases.add(text)
@@ -56,3 +64,15 @@ class Redactor:
     def masker(self) -> PhraseMasker:
         """Return a masker that replaces every phrase learnt so far by `[purged]`."""
         return PhraseMasker(self._phrases, REPLACEMENT)
+
+
+def _values_for_node(text: str) -> Iterator[str]:
+    """Read the values as Node's dotenv does, for which Python has no library.
+
+    Unlike python-dotenv, it takes `KEY: value` and backticks, and any `#` outside quotes starts a comment.
+    """
+    for assignment in _NODE_ASSIGNMENT.finditer(text):
+        value = assignment[1].strip()
+        if value.startswith('"'):
+            value = value.replace("\\n", "\n").replace("\\r", "\r")
+        yield value[1:-1] if value.startswith(("'", '"', "`")) and value[0] == value[-1] else value

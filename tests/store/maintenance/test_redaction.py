@@ -35,6 +35,10 @@ def test_a_value_is_hidden_where_it_is_quoted_without_its_line(data):
         ("key: hunter2-secret # yaml", "hunter2-secret"),
         ("KEY=`hunter2-secret` # for Node", "hunter2-secret"),
         ("KEY=hunter2-secret#for Node", "hunter2-secret"),
+        ("KEY: hunter2-secret#for Node", "hunter2-secret"),
+        ("KEY=`hunter2 #secret`# for Node", "hunter2 #secret"),
+        ("KEY=`first-line\nsecond-line` # for Node", "second-line"),
+        ('KEY="hunter2\\t\\"secret\\nfor Node"', 'hunter2\\t\\"secret'),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
