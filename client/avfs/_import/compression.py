@@ -1,6 +1,7 @@
 """Reading an archive's bytes, whichever way it was compressed. Its content decides the codec, not its name."""
 
 import io
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
@@ -118,9 +119,19 @@ class _Xz:
         return data
 
 
+def is_tar_header(block: bytes) -> bool:
+    """Whether a block has the checksum of a tar header. Old Unix tars summed the bytes as signed."""
+    digits = block[148:156].strip(b"\0 ").partition(b"\0")[0].strip()
+    if len(block) != 512 or not re.fullmatch(b"[0-7]+", digits):
+        return False
+    summed = block[:148] + b" " * 8 + block[156:]
+    return int(digits, 8) == sum(summed) or int(digits, 8) == sum(memoryview(summed).cast("b"))
+
+
 def decompressor_for(start: bytes) -> Callable[[IO[bytes]], Any] | None:
     """Choose the codec for a file that starts with these bytes. None if the file is not compressed."""
-    if start[257:262] == b"ustar":
+    # A tar starts with its first entry's name, which can look like a codec's signature.
+    if start[257:262] == b"ustar" or is_tar_header(start):
         return None
     if start.startswith(b"\x1f\x8b"):
         import gzip

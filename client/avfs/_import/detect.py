@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import IO
 
 from avfs import _wire
-from avfs._import import folder, git, git_layout, git_urls, image_files, leaving_links, own_repositories, tar_reader
-from avfs._import.compression import decompressor_for, peeked
+from avfs._import import folder, git, git_layout, git_urls, image_files, leaving_links, own_repositories
+from avfs._import.compression import decompressor_for, is_tar_header, peeked
 from avfs._import.job import Job, SourceFile
 from avfs._import.options import ImportOptions
 from avfs._import.own_files import ours_below
@@ -126,7 +126,7 @@ def _send_image(job: Job, files: image_files.ImageFiles, name: str) -> pb.Import
 
 def _reader_for(start: bytes) -> str:
     # A tar comes first, because it starts with its first entry's name, which can be anything.
-    if start[257:263] in (b"ustar\0", b"ustar ") or tar_reader.is_header(start):
+    if start[257:263] in (b"ustar\0", b"ustar ") or is_tar_header(start):
         return "tar"
     for signature, reader in _READERS.items():
         if start.startswith(signature):

@@ -4,6 +4,7 @@ import io
 import os
 import posixpath
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +15,7 @@ from avfs._import.compression import Broken, DecompressedStream, decompressor_fo
 from avfs._import.job import SourceFile
 from avfs._import.options import member_path
 from avfs._wire import PIECE_BYTES
-from avfs_common.errors import quoted
+from avfs_common.errors import NoSpace, quoted
 
 _OWN_NAME = re.compile(
     rb"|oci-layout|index\.json|manifest\.json|repositories|blobs(/\w+(/[0-9a-f]{64,})?)?"
@@ -122,6 +123,7 @@ def in_tar(source: SourceFile) -> Iterator[tuple[ImageFiles | None, IO[bytes]]]:
         raw.seek(0)
         plain = raw
         if decompressor_for(raw.read(512)):
+            _check_temporary_room(source.name, max(start + size for start, size in places.values()))
             raw.seek(0)
             plain, unpacked = held.enter_context(tempfile.TemporaryFile()), DecompressedStream(raw)
             while data := unpacked.read(PIECE_BYTES):
@@ -129,6 +131,15 @@ def in_tar(source: SourceFile) -> Iterator[tuple[ImageFiles | None, IO[bytes]]]:
             plain.flush()
         raw.seek(0)
         yield _TarFiles(plain, places), stream
+
+
+def _check_temporary_room(name: str, size: int) -> None:
+    folder = tempfile.gettempdir()
+    if size > (free := shutil.disk_usage(folder).free):
+        raise NoSpace(
+            f"{name} expands to at least {size} bytes, and {quoted(folder)} has room for {free}",
+            "a compressed image is first expanded there; set TMPDIR to a folder on a larger disk",
+        )
 
 
 def _places(file: IO[bytes]) -> dict[bytes, tuple[int, int]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from avfs._import.compression import Broken, DecompressedStream
+from avfs._import.compression import Broken, DecompressedStream, is_tar_header
 from avfs._wire import PIECE_BYTES
 from avfs_common.errors import quoted
 
@@ -21,7 +21,8 @@ _PAX, _SOLARIS_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_LINK = b"x", b"X", b"g", b"L"
 
 _MAX_HEADER_BYTES = 2 << 20
 _MAX_HEADER_BYTES_PER_MEMBER = 8 << 20
-_GLOBAL_KEYS = (b"path", b"linkpath", b"uid", b"gid", b"mtime")
+_CONTINUED_NAME = b"GNU.volume.filename"
+_GLOBAL_KEYS = (b"path", b"linkpath", b"uid", b"gid", b"mtime", _CONTINUED_NAME)
 _XATTR_PREFIX = b"SCHILY.xattr."
 _PAX_RECORD = re.compile(rb"([0-9]{1,9}) ([^=]+)=")
 
@@ -48,15 +49,6 @@ class TarMember:
     @property
     def stored_bytes(self) -> int:
         return sum(length for _, length in self.data_ranges)
-
-
-def is_header(block: bytes) -> bool:
-    """Whether a block has the checksum of a tar header. Old Unix tars summed the bytes as signed."""
-    digits = block[148:156].strip(b"\0 ").partition(b"\0")[0].strip()
-    if len(block) != BLOCK or not re.fullmatch(b"[0-7]+", digits):
-        return False
-    summed = block[:148] + b" " * 8 + block[156:]
-    return int(digits, 8) == sum(summed) or int(digits, 8) == sum(memoryview(summed).cast("b"))
 
 
 class TarReader:
@@ -96,7 +88,7 @@ class TarReader:
         self._header_budget = _MAX_HEADER_BYTES_PER_MEMBER
         records: _Records = []
         while any(block := self._read_header_bytes(BLOCK)):
-            if not is_header(block):
+            if not is_tar_header(block):
                 raise Broken("is damaged: a header has a wrong checksum")
             self.found_header = True
             kind, size = block[156:157], _number(block[124:136])
@@ -133,10 +125,9 @@ class TarReader:
 
         name = fields.get(b"GNU.sparse.name") or fields.get(b"path") or _name_in(block)
         kind = block[156:157]
-        if kind == _CONTINUED_FILE:
-            raise Broken(
-                f"is one volume of several: {quoted(name)} starts in another. Unpack them, and give the folder"
-            )
+        if kind == _CONTINUED_FILE or _CONTINUED_NAME in fields:
+            continued = quoted(fields.get(_CONTINUED_NAME, name))
+            raise Broken(f"is one volume of several: {continued} starts in another. Unpack them, and give the folder")
         stored = 0 if kind in _WITHOUT_DATA else number(b"size", 124, 136)
         if stored < 0:
             raise Broken(f"is damaged: a header claims {stored} bytes")

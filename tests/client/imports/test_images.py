@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import tempfile
 
 import pytest
 
@@ -123,3 +124,15 @@ def test_an_impossible_layer_is_refused(client, layout, entries):
 
 def test_a_tar_with_another_kind_of_manifest_stays_a_plain_tar(imported):
     assert imported(io.BytesIO(tar_of("manifest.json={}", "a=1"))) == {"manifest.json": "{}", "a": "1"}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="making a small disk needs root")
+def test_a_compressed_image_that_would_fill_the_temporary_folder_is_refused_first(client, tmp_path, monkeypatch):
+    sh(f"echo [] > manifest.json; truncate -s 2M {'a' * 64}.tar; tar -czf image.tgz *; mkdir small", tmp_path)
+    sh("mount -t tmpfs -o size=1m small small", tmp_path)
+    try:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "small"))
+        with pytest.raises(avfs.NoSpace, match=r"expands to at least.*small' has room for"):
+            client.create("ws", tmp_path / "image.tgz", mount=False)
+    finally:
+        sh("umount --lazy small", tmp_path)

@@ -170,8 +170,15 @@ def test_an_impossible_extended_header_is_refused(problem):
         read_all(BAD_HEADERS[problem]())
 
 
-def test_the_second_volume_of_an_archive_is_refused(source, tmp_path):
-    sh("tar -cM -L 600 -f one.tar -f two.tar -C source big", tmp_path)
+@pytest.mark.parametrize("name", ["]", "BZh"])
+def test_an_old_tar_whose_first_name_looks_like_a_compression_is_read(tmp_path, name):
+    sh(f"touch {name}; tar -H v7 -cf old.tar {name}", tmp_path)
+    assert [item.entry.path for item in read_all((tmp_path / "old.tar").read_bytes())] == [name.encode()]
+
+
+@pytest.mark.parametrize("form", ["gnu", "pax"])
+def test_the_second_volume_of_an_archive_is_refused(source, tmp_path, form):
+    sh(f"tar -H {form} -cM -L 600 -f one.tar -f two.tar -C source big", tmp_path)
     with pytest.raises(avfs.InvalidArgument, match="one volume of several"):
         read_all((tmp_path / "two.tar").read_bytes())
 
