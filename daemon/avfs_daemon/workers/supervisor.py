@@ -40,6 +40,8 @@ _UNCONDITIONAL = Conditions()
 _SHORT_LIFE_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0
 _SHORT_PATIENCE_SECONDS = 0.2
+_LONGEST_COMEBACK_SECONDS = 60.0
+"""Requests wait for a mount to come back until it has taken this long."""
 
 
 class _Comeback(NamedTuple):
@@ -47,6 +49,12 @@ class _Comeback(NamedTuple):
 
     since: float
     waiting_for: str
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.since
+
+    def describe(self) -> str:
+        return f"still waiting, after {self.seconds():.0f} s, for {self.waiting_for}"
 
 
 @dataclass
@@ -95,17 +103,32 @@ class Supervisor:
         return self._slots.get(workspace.id) or self._slots.setdefault(workspace.id, _Slot())
 
     @contextmanager
+    def _locked(self, workspace: Workspace) -> Iterator[_Slot]:
+        """Hold the workspace's lock. Raises if the lock's holder has waited too long for the mount to come back."""
+        slot = self._slot(workspace)
+        while not slot.lock.acquire(timeout=_SHORT_PATIENCE_SECONDS):
+            if (comeback := slot.comeback) and comeback.seconds() > _LONGEST_COMEBACK_SECONDS:
+                raise FailedPrecondition(
+                    f"{workspace.name} is not mounted: {comeback.describe()}",
+                    "continue a stopped process with 'kill -CONT', and try again; 'ps x' shows its state as T",
+                    Reason.NOT_MOUNTED,
+                )
+        try:
+            yield slot
+        finally:
+            slot.lock.release()
+
+    @contextmanager
     def holding(self, *held: Workspace) -> Iterator[None]:
         """Keep every other request away from these workspaces."""
         with ExitStack() as stack:
             for workspace in sorted(held, key=lambda workspace: workspace.id):
-                stack.enter_context(self._slot(workspace).lock)
+                stack.enter_context(self._locked(workspace))
             yield
 
     def perform(self, workspace: Workspace, operation: Operation[R], request: Conditions = _UNCONDITIONAL) -> R:
         """Run an operation in the workspace's worker, or in this process if the workspace is not mounted."""
-        slot = self._slot(workspace)
-        with slot.lock:
+        with self._locked(workspace) as slot:
             if slot.worker and slot.worker.outdated and slot.worker.refusal(workspace.name, operation, request):
                 self.on_too_old(workspace)
             for _ in range(3):
@@ -127,8 +150,7 @@ class Supervisor:
         )
 
     def live_state(self, workspace: Workspace) -> State:
-        slot = self._slot(workspace)
-        with slot.lock:
+        with self._locked(workspace) as slot:
             if slot.worker is not None:
                 return self.perform(workspace, ReadState())
             self.store_save_log(workspace)
@@ -139,8 +161,7 @@ class Supervisor:
         """Make the workspace's pointer hold every acknowledged `fsync`, by storing its save log if it has one."""
         if not save_log.path_of(self._reader.db.path, workspace.id).exists():
             return
-        slot = self._slot(workspace)
-        with slot.lock:
+        with self._locked(workspace) as slot:
             if slot.worker is not None:
                 self.perform(workspace, ReadState())
             else:
@@ -157,9 +178,9 @@ class Supervisor:
         """Give the workspace's living worker, whose mount is in place. If it has just died, wait for its successor."""
         slot = self._slot(workspace)
         worker = slot.worker
-        unsettled = worker.has_ended() or worker.locate() != worker.mount_path if worker else workspace.mount_path
+        unsettled = not _is_in_place(worker) if worker else workspace.mount_path
         # A slow comeback is waited for once, and not again by each request that lists the workspaces.
-        waited = time.monotonic() - comeback.since if (comeback := slot.comeback) else 0
+        waited = comeback.seconds() if (comeback := slot.comeback) else 0
         if unsettled and slot.lock.acquire(timeout=max(_PATIENCE_SECONDS - waited, 0)):
             try:
                 self._settle(workspace, slot)
@@ -168,15 +189,25 @@ class Supervisor:
         return slot.worker
 
     def worker_or_delay(self, workspace: Workspace) -> tuple[Worker | None, str]:
-        """Give the workspace's `worker`, or else say what its mount is still waiting for, if it is on its way back."""
-        if worker := self.worker(workspace):
-            return worker, ""
+        """Give the workspace's `worker`, or else say what its mount is still waiting for, if it is on its way back.
+
+        Do not call while holding the workspace.
+        """
         slot = self._slot(workspace)
+        if (worker := slot.worker) is None:
+            self.worker(workspace)
+        elif _is_in_place(worker):
+            return worker, ""
+        else:
+            # Whoever first notices a death mounts the workspace again, and that may take any time.
+            settling = threading.Thread(target=self.worker, args=(workspace,), name="settle", daemon=True)
+            settling.start()
+            settling.join(_PATIENCE_SECONDS)
         # In this order, because a comeback sets the worker before it ends.
         comeback, worker = slot.comeback, slot.worker
         if worker or comeback is None:
             return worker, ""
-        return None, f"still waiting, after {time.monotonic() - comeback.since:.0f} s, for {comeback.waiting_for}"
+        return None, comeback.describe()
 
     def _settle(self, workspace: Workspace, slot: _Slot) -> None:
         """Notice that the worker has died, or that someone else has unmounted or moved its mount."""
@@ -403,6 +434,10 @@ class Supervisor:
         if os.path.dirname(path) == self._default_mounts:
             with suppress(OSError):
                 os.rmdir(path)
+
+
+def _is_in_place(worker: Worker) -> bool:
+    return not worker.has_ended() and worker.locate() == worker.mount_path
 
 
 def _log_outdated(workspace: Workspace, worker: Worker) -> None:

@@ -3,17 +3,22 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import avfs
 from avfs._api import base
+from avfs_common.home import Home
 from avfs_daemon.fuse import mountpoints
 from avfs_daemon.system import processes
+from avfs_daemon.workers import control, supervisor
+from avfs_daemon.workspace.operations.snapshots import Snapshot
 from tests.support.daemons import wait_until
 
 
@@ -148,6 +153,27 @@ def test_a_frozen_worker_holds_up_neither_a_restart_nor_other_workspaces_deadlin
     finally:
         os.kill(worker, signal.SIGCONT)
     assert wait_until(lambda: frozen.timeline()[0].status == "interrupted")
+
+
+def test_a_change_gives_up_on_a_mount_that_does_not_come_back_and_says_why(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(supervisor, "_LONGEST_COMEBACK_SECONDS", 0)
+    home = Home(str(tmp_path))
+    workspace = replace(store.create("slow"), mount_path=os.fsencode(tmp_path / "mount"))
+    workers = supervisor.Supervisor(store.reader, home)
+    # As with a stopped worker, the socket takes the connection, and nothing answers.
+    with socket.socket(socket.AF_UNIX) as silent:
+        with control.address(os.fsencode(f"{home.run}/workers"), workspace.id) as address:
+            silent.bind(address)
+        silent.listen()
+        try:
+            workers.resume([workspace])
+            wait_until(lambda: workers.worker_or_delay(workspace)[1])
+            with pytest.raises(avfs.FailedPrecondition, match=r"slow is not mounted: still waiting.*its worker"):
+                workers.perform(workspace, Snapshot())
+        finally:
+            workers.close([])
+    wait_until(lambda: workers.mount_error(workspace))
 
 
 @pytest.mark.outside
