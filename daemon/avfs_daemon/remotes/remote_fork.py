@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from avfs_common.errors import AlreadyExists, Conflict, Error, InvalidArgument, Reason
+from avfs_common.errors import AlreadyExists, Conflict, Error, FailedPrecondition, InvalidArgument, Reason
 from avfs_daemon.lifecycle import workspace_settings
 from avfs_daemon.lifecycle.create_and_delete import check_fork_names, names_at
 from avfs_daemon.lifecycle.placement import Placement
@@ -84,9 +84,15 @@ class RemoteFork:
             forks = self._create(finder, revision, names, request)
             try:
                 self._publish(finder, forks)
-            except Error:
-                self._take_back(finder, forks, request)
-                raise
+            except Error as error:
+                if isinstance(error, AlreadyExists) or self._answers(finder, forks[0]):
+                    self._take_back(finder, forks, request)
+                    raise
+                # The remote may have a fork by now, which only its copy here could finish or take back.
+                raise FailedPrecondition(
+                    f"{forks[0].name} is on this host, but may not be in the remote: {error.message}",
+                    "the same command finishes it",
+                ) from None
         return forks
 
     def _interrupted(self, revision: str, names: Sequence[str], given: RemoteSpec) -> list[Workspace]:
@@ -144,6 +150,13 @@ class RemoteFork:
                     ) from None
 
         list(in_parallel(push, forks))
+
+    @staticmethod
+    def _answers(finder: Finder, fork: Workspace) -> bool:
+        with suppress(FailedPrecondition):
+            Pointers(finder.bucket, fork.name).files.numbers()
+            return True
+        return False
 
     def _take_back(self, finder: Finder, forks: Sequence[Workspace], request: Conditions) -> None:
         context = self._context

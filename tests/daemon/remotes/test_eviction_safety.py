@@ -210,7 +210,7 @@ def test_what_the_budget_kept_a_fork_from_fetching_stays_pinned_by_few_pins(daem
         ws.write("count", str(number))
         ws.push()
         daemon.client.pull("ws", folder.url, lazy=True, mount=False)
-    (record,) = folder_of(folder).glob("hosts/*")
+    (record,) = folder_of(folder).glob("hosts/" + "?" * 32)  # and no half-written renewal
     daemon.client.gc()
     wait_until(lambda: record.stat().st_size < 1200)
     other.delete_from_bucket(folder.url, ["ws", "fork"], force=True)

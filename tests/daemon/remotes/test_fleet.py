@@ -1,12 +1,14 @@
 """Several hosts on one remote: listing it, forking and merging across hosts, families, and named remotes."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import avfs
 from tests.support.daemons import Daemon, wait_until
+from tests.support.scripted_bucket import ScriptedBucket, error
 from tests.support.store import noise
 
 
@@ -261,3 +263,23 @@ def test_with_sync_a_failed_push_is_an_error_and_a_retry_only_pushes(template, f
 def test_impossible_settings_are_refused(template, settings):
     with pytest.raises(avfs.InvalidArgument):
         template.push(**settings)
+
+
+def test_repeating_a_fork_finishes_it_if_the_remote_failed_as_it_was_confirmed(client, other):
+    def fail_from_the_confirmation_on(request):
+        if request.command == "PUT" and request.path.endswith("try/0000000000000002"):
+            request.usual()
+            bucket.script = lambda _: error(403)
+            return error(403)
+        return None
+
+    url = "s3://bucket/failing-fork"
+    with ScriptedBucket() as bucket:
+        client.create("template", mount=False).push(url, options=bucket.options())
+        fork = partial(other.fork_remote, "template", "try", url, options=bucket.options(), mount=False, sync=True)
+        bucket.script = fail_from_the_confirmation_on
+        with pytest.raises(avfs.FailedPrecondition, match="may not be in the remote"):
+            fork()
+        bucket.script = lambda _: None
+        remote = fork().remote()
+        assert remote.owned and remote.sync and remote.up_to_date

@@ -73,3 +73,16 @@ def test_a_second_url_of_a_remote_does_not_cost_a_host_its_pins(client, other, f
     other.delete_from_bucket(folder.url, "ws")
     other.gc_bucket(folder.url, grace=0)
     assert contents(ws) == files
+
+
+def test_each_remote_of_one_url_keeps_what_the_host_has_evicted(client, other, servers, url):
+    held = []
+    for name, server in zip(("one", "two"), servers, strict=True):
+        ws = client.create(name, mount=False)
+        held.append((ws, fill(ws)))
+        ws.push(url, options=server.options())
+    assert not client.evict().skipped
+    for (ws, files), server in zip(held, servers, strict=True):
+        other.delete_from_bucket(url, ws.name, options=server.options())
+        other.gc_bucket(url, grace=0, options=server.options())
+        assert contents(ws) == files
