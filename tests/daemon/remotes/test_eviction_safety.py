@@ -165,7 +165,7 @@ def test_the_pin_of_a_deleted_workspace_goes_while_that_of_another_stays(daemon,
 def test_repeated_evictions_of_a_workspace_leave_one_pin(daemon, folder):
     ws, _ = pushed(daemon.client, folder)
     daemon.client.evict()
-    (record,) = folder_of(folder).glob("hosts/*")
+    (record,) = folder_of(folder).glob("hosts/" + "?" * 32)  # and no half-written renewal
     one_pin = record.stat().st_size
     for _ in range(15):
         fill(ws, count=1)
