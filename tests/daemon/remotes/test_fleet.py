@@ -78,8 +78,9 @@ def test_a_fork_of_what_is_not_there_makes_nothing(template, other, folder, revi
 
 
 def test_forks_are_made_all_or_none_if_a_name_is_taken_in_the_remote(template, other, folder):
-    with pytest.raises(avfs.AlreadyExists, match="already has a workspace 'template'"):
+    with pytest.raises(avfs.AlreadyExists, match="already has a workspace 'template'") as refusal:
         other.fork_remote_many("template", ["free", "template"], folder.url, mount=False)
+    assert refusal.value.hint == "choose another name", "it must not suggest deleting the parent"
     assert not other.list() and [each.name for each in other.list_bucket(folder.url)] == ["template"]
     assert other.fork_remote("template", "free", folder.url, mount=False).head == template.head
 
