@@ -126,6 +126,17 @@ def _preview_merge(request: Request, workspace: avfs.Workspace, result: Preview)
     result.seen["base"], result.details = base or "", {"taken_back": bool(redo_base)}
     if _resolution(request) == "markers":
         result.notices += unmarked_notices(merged)
+    if result.nothing_to_do and not redo_base and _lists_work_for(workspace, source):
+        result.notices.append(f"{workspace.name} has these changes already. Merging only takes them off Review's list.")
+        result.nothing_to_do = ""
+
+
+def _lists_work_for(parent: avfs.Workspace, source: str | avfs.Workspace) -> bool:
+    """Whether a merge's source is a fork whose review lists changes as missing from `parent`."""
+    if isinstance(source, str) or source.info().parent_id != parent.info().id:
+        return False
+    work = source.unapplied()
+    return bool(work.files or work.keys)
 
 
 def _merge(request: Request, workspace: avfs.Workspace, version: str) -> Done:
@@ -138,6 +149,8 @@ def _merge(request: Request, workspace: avfs.Workspace, version: str) -> Done:
         if_version=version,
         if_source_version=None if "@" in revision else request.text("source_version"),
     )
+    if merged.after != merged.before and not (merged.changes or merged.conflicts):
+        return Done(f"{workspace.name} had these changes already", workspace.name, advice.notices(merged.notices))
     done = _merged(f"Merged {revision} into {workspace.name}", workspace, merged)
     if _resolution(request) == "markers":
         done.notices.extend(unmarked_notices(merged))

@@ -51,7 +51,11 @@ class LineOrigin:
 
 def browse(request: Request) -> object:
     path, offset = request.path().strip("/"), request.number("offset")
-    entries = request.workspace().ls(path, request.revision(request.text("rev")))
+    workspace, revision = request.workspace(), request.revision(request.text("rev"))
+    entries = workspace.ls(path, revision)
+    # A listing follows a link to a folder, and would pass the link off as that folder.
+    if path and (itself := workspace.stat(path, revision, follow_symlinks=False)).kind == avfs.Kind.SYMLINK:
+        entries = [itself]
     if len(entries) == 1 and entries[0].path == path:
         return {"file": PagePath.of(path), "entry": EntryView.of(entries[0]), **_content(request, entries[0])}
     entries.sort(key=lambda entry: entry.kind != avfs.Kind.FOLDER)

@@ -8,6 +8,7 @@ from avfs.ui import forks
 from avfs.ui.request import Request
 
 _REVISION_PARAMETERS = ("old", "new", "rev")
+_TURNS_WATCHED = 10
 
 
 def pulse(request: Request) -> object:
@@ -15,6 +16,7 @@ def pulse(request: Request) -> object:
     client = request.state.client
     if request.text("ws"):
         seen: list[object] = [_state(client, name) for name in _shown_workspaces(request)]
+        seen.append(_unlogged(request))
     else:
         seen = [last_event(client), client.list()]
     return {"position": hashlib.sha256(ascii(seen).encode()).hexdigest()}
@@ -35,6 +37,23 @@ def _shown_workspaces(request: Request) -> list[str]:
                 offset = request.number("offset")
                 names += [info.name for info in forks.family(own, everyone)[offset : offset + forks.PAGE + 1]]
     return [*dict.fromkeys(filter(None, names))]
+
+
+def _unlogged(request: Request) -> object:
+    """Read what a view shows, but neither its workspace's version nor its events tell: the parent, and the turns."""
+    try:
+        workspace = request.workspace()
+        parent = workspace.info().forked_from
+        turns = workspace.turns(limit=_TURNS_WATCHED) if request.text("view") == "timeline" else []
+    except (avfs.NotFound, avfs.InvalidArgument):  # It may come back under another name.
+        return [(info.id, info.name) for info in request.state.client.list()]
+    return parent and _id_of(request.state.client, parent), [(turn.id, turn.ended) for turn in turns]
+
+
+def _id_of(client: avfs.Client, name: str) -> str | None:
+    with suppress(avfs.NotFound):
+        return client.workspace(name).info().id
+    return None
 
 
 def _state(client: avfs.Client, name: str) -> object:

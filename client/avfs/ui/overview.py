@@ -8,7 +8,7 @@ from avfs.ui.request import MergeEdge, Request
 
 
 def workspaces(request: Request) -> object:
-    return {"workspaces": request.state.client.list()}
+    return {"workspaces": request.state.client.list(), "sees_all": request.state.sees_all}
 
 
 def merges(request: Request) -> object:

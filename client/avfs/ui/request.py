@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from urllib.parse import quote, unquote_to_bytes
 
 import avfs
@@ -33,6 +34,15 @@ class ServerState:
     merges_position: int = 0
     """How far the event log has been searched for merges."""
     merges_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @cached_property
+    def sees_all(self) -> bool:
+        """Whether a workspace that is not listed is gone. A token for one workspace and its forks hides the rest."""
+        try:
+            self.client.status()
+        except avfs.PermissionDenied:
+            return False
+        return True
 
 
 @dataclass(frozen=True, slots=True)

@@ -120,6 +120,7 @@ def _paths_to_preview(
     """
     paths = _ticked(request, workspace)
     result.seen["ticked"] = _digest(paths)
+    result.details["folder"] = escaped_path(workspace.info().source or "")
     if request.text("only") or request.text("skip"):
         return paths
     unlisted = written(()).difference(paths) if paths else set()
@@ -144,10 +145,36 @@ def _ticked(request: Request, workspace: avfs.Workspace) -> Paths:
     """Return the ticked files, with both names of a rename. The request lists them in `only`, or the rest in `skip`."""
     only, skip = ({os.fsdecode(unquote_to_bytes(ref)) for ref in request.text(it).split()} for it in ("only", "skip"))
     files = [change for change in workspace.diff_unapplied(detail="paths") if not change.key]
-    chosen = [change for change in files if (change.path in only if only else change.path not in skip)]
+    chosen: list[avfs.Change] = []
+    left: list[avfs.Change] = []
+    for change in files:
+        is_ticked = change.path in only if only else change.path not in skip
+        (chosen if is_ticked else left).append(change)
     if (only or skip) and not chosen:
         raise avfs.FailedPrecondition("none of the ticked files is unapplied any longer")
-    return tuple(path for change in chosen for path in (change.path, change.old_path) if path)
+    # A path takes along all that is below it. And nothing can go below a file, or a file take a full folder's place.
+    _refuse_to_split(chosen, left)
+    _refuse_to_split([change for change in left if not _stays_a_folder(change)], chosen)
+    return _names(chosen)
+
+
+def _refuse_to_split(above: list[avfs.Change], below: list[avfs.Change]) -> None:
+    """Fail if a path of `below` lies under a path of `above`."""
+    upper = set(_names(above))
+    for path in _names(below) if upper else ():
+        folder = path
+        while folder := folder.rpartition("/")[0]:
+            if folder in upper:
+                message = f"the changes to {escaped_path(folder)} and {escaped_path(path)} can only go together"
+                raise avfs.FailedPrecondition(message, "tick both, or neither")
+
+
+def _stays_a_folder(change: avfs.Change) -> bool:
+    return all(entry.kind == avfs.Kind.FOLDER for entry in (change.old, change.new) if entry)
+
+
+def _names(changes: list[avfs.Change]) -> Paths:
+    return tuple(path for change in changes for path in (change.path, change.old_path) if path)
 
 
 def _digest(paths: Paths) -> str:

@@ -191,3 +191,16 @@ def test_the_list_of_keys_fits_a_small_screen(page):
     page.set_viewport_size({"width": 390, "height": 600})
     page.keyboard.press("?")
     expect(page.locator("dialog")).to_be_in_viewport(ratio=0.99)
+
+
+def test_an_action_that_fails_after_its_dialog_was_closed_is_reported(ws, page):
+    dialog = press(page, "ws/files", "s")
+    held = []
+    with page.route("**/api/act", lambda route: held.append(route)):
+        with page.expect_request("**/api/act"):
+            dialog.locator("button.primary").click()
+        expect(dialog.get_by_text("Cancel")).to_be_disabled()
+        page.keyboard.press("Escape")
+        ws.write("a", "1")
+        held[0].continue_()
+        expect(page.locator("#toast")).to_contain_text("Snapshot ws failed")

@@ -109,3 +109,10 @@ def test_another_workspace_in_to_is_compared_with_the_head_that_from_shows(ws, p
     listed = [change["path"] for change in shared.json("diff", "ws@head", "other")]
     expect(page.locator(".change .path")).to_have_text(listed)
     assert len(listed) == 5
+
+
+def test_a_prompt_appears_before_its_first_call_and_is_open_until_it_ends(ws, page):
+    show(page, "ws/timeline")
+    with ws.turn("Think first"):
+        expect(page.locator(".turn")).to_contain_text("0 calls · open")
+    expect(page.locator(".turn header .muted")).to_have_text("Turn 1 · 0 calls")

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from avfs.ui.request import ServerState
 from tests.support.pages import edit, show
 
 pytestmark = pytest.mark.outside
@@ -69,3 +70,27 @@ def test_the_overview_shows_names_and_figures_at_390_px(ws, page):
     for shown in page.locator(".overview :is(strong, .figure)").all():
         expect(shown).to_be_in_viewport(ratio=0.99)
     assert page.locator(".overview strong").count() == 2
+
+
+def test_an_open_view_follows_a_deleted_parent_and_an_undelete_under_another_name(ws, page, client):
+    ws.fork("fork", mount=False)
+    show(page, "fork/files")
+    client.delete("ws", force=True)
+    expect(page.locator("#top")).to_contain_text("fork of ws, which is deleted")
+    client.delete("fork", force=True)
+    expect(page.locator("#view")).to_contain_text("fork has been deleted")
+    client.undelete("fork", new_name="back")
+    expect(page.get_by_role("link", name="Open back")).to_be_visible()
+
+
+def test_a_parent_that_the_token_hides_is_not_called_deleted(ws, page, server, client, shared):
+    ws.fork("fork", mount=False).write("a", "1")
+    token = client.create_token("fork", read_only=True)
+    with shared.connect_over_tls(token.secret) as limited:
+        server.state = ServerState(limited)
+        show(page, "fork/review")
+        expect(page.locator("#top")).to_contain_text("fork of ws, which is out of this token's reach")
+        expect(page.locator(".change")).to_have_count(1)
+        expect(page.get_by_text("Merge into ws")).to_have_count(0)
+        server.state = ServerState(client)
+    client.revoke_token(token)

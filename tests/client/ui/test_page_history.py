@@ -167,3 +167,13 @@ def test_a_file_is_followed_only_so_far_until_the_reader_asks(ws, page, monkeypa
     further.click()
     expect(page.locator(origin)).to_contain_text("Ancient")
     expect(further).to_have_count(0)
+
+
+def test_a_link_to_a_folder_is_shown_as_a_link(ws, page):
+    with ws.edit() as change:
+        change.write("two  spaces/inside", "1")
+        change.symlink("link", "two  spaces")
+    show(page, "ws/files")
+    assert page.locator(".row bdi").all_inner_texts() == ["two  spaces", "link"]
+    page.locator("[data-row=link]").click()
+    expect(page.locator("#view")).to_contain_text("This is a symlink")

@@ -208,3 +208,49 @@ def test_the_sandbox_is_shown_with_its_processes_as_they_come_and_go(client, pag
     finally:
         ws.stop_sandbox()
     expect(page.get_by_text("No lasting sandbox")).to_be_visible()
+
+
+def test_a_ticked_path_does_not_take_along_an_unticked_file_below_it(agent, repo, page):
+    with agent.edit() as change:
+        change.delete("a")
+        change.write("a/wanted", "1\n")
+        change.write("a/rejected", "2\n")
+    show(page, "agent/review")
+    for unticked, button in (("a/rejected", "Apply…"), ("a", "Make a branch…")):
+        page.get_by_label("Tick all files").check()
+        page.get_by_label(f"Tick {unticked}", exact=True).uncheck()
+        page.get_by_text(button).click()
+        expect(page.locator("dialog .failure")).to_contain_text("a and a/rejected can only go together")
+        expect(page.locator("dialog button.primary")).to_be_disabled()
+        page.keyboard.press("Escape")
+
+
+def test_a_list_that_shrinks_under_its_second_page_shows_what_is_left(agent, page):
+    edit(agent, {f"scratch/{number}": f"{number}\n" for number in range(25)})
+    show(page, "agent/review?offset=25")
+    expect(page.locator(".change")).to_have_count(4)
+    agent.apply(paths=["scratch"])
+    expect(page.locator(".change .path")).to_have_text(["a", "b", "c d", "old → new"])
+    assert "offset" not in page.url
+
+
+def test_work_that_the_parent_has_too_is_taken_off_the_list_by_a_merge(ws, page):
+    for workspace in (ws.fork("fork", mount=False), ws):
+        edit(workspace, {"same": "1\n"})
+    show(page, "fork/review")
+    page.get_by_text("Merge into ws").click()
+    confirm(page)
+    expect(page.locator("#toast")).to_contain_text("ws had these changes already")
+    expect(page.get_by_text("Nothing is unapplied")).to_be_visible()
+
+
+def test_an_apply_whose_workspace_is_deleted_keeps_its_title_and_says_so_once(agent, client, repo, page):
+    show(page, "agent/review")
+    page.get_by_text("Apply…").click()
+    expect(page.locator("dialog .change")).to_have_count(4)
+    client.delete("agent", force=True)
+    expect(page.locator("#view")).to_contain_text("agent has been deleted")
+    page.locator("dialog button.primary").click()
+    expect(page.locator("dialog .page .failure")).to_contain_text("no workspace 'agent'")
+    expect(page.locator("dialog .failure")).to_have_count(1)
+    expect(page.locator("dialog h2")).to_have_text(f"Apply to {repo}")

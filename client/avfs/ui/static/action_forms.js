@@ -100,7 +100,8 @@ const unlisted = (target, why) => ({ details }, request, preview) => details.has
 
 const apply = {
   verb: "Apply",
-  title: ({ ws }) => `Apply to ${workspaceNamed(ws)?.source}`,
+  prepare: ({ ws }) => ({ shown_folder: workspaceNamed(ws)?.source }),
+  title: ({ shown_folder }) => `Apply to ${shown_folder}`,
   explanation: () => "Your folder changes as shown. Edits that you have made there are kept.",
   preface: unlisted("Your folder", "work that a parent or a branch has"),
   wayOut: ({ ws, unlisted }) => [unlisted ? "Bring only the ticked files" : "Untick those files", ", or settle the conflicts in the workspace first: ", h("code", {}, `avfs refresh ${ws} --markers`)],
@@ -108,9 +109,9 @@ const apply = {
 
 const branch = {
   verb: "Make the branch",
-  prepare: ({ ws }) => ({ branch: `avfs/${ws}` }),
+  prepare: ({ ws }) => ({ branch: `avfs/${ws}`, shown_folder: workspaceNamed(ws)?.source }),
   missing: ({ branch }) => !branch && ["Name the branch", "The preview follows."],
-  title: ({ ws }) => `Make a branch in ${workspaceNamed(ws)?.source}`,
+  title: ({ shown_folder }) => `Make a branch in ${shown_folder}`,
   explanation: () => "Your working files, index and current branch stay as they are.",
   controls: (request, preview) => [
     input("branch", "Branch", { value: request.branch, required: true, oninput: (event) => preview({ branch: event.target.value.trim() }) }),

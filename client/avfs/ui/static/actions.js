@@ -35,6 +35,7 @@ export function act(given) {
   const [title, explanation, body] = [h("h2"), h("span.muted"), h("div.page.scroll.grow")];
   const [warnings, problem] = [h("div.remarks"), h("div.remarks")];
   const confirm = h("button.primary", { disabled: true }, form.verb);
+  const cancel = h("button", { type: "button", onclick: () => node.close() }, "Cancel");
   let workspaceId = workspaceNamed(request.ws)?.id;
   let shown = null;
   let turn = 0;
@@ -60,7 +61,11 @@ export function act(given) {
     if (mine !== turn) return;
     const answer = await post("preview", request).catch((error) => error);
     if (mine !== turn) return;
-    if (answer instanceof Error) return fill(body, failure(answer));
+    if (answer instanceof Error) {
+      fill(body, failure(answer));
+      if (problem.textContent === body.textContent) fill(problem);
+      return;
+    }
     if (request.offset && JSON.stringify(earlier?.seen) !== JSON.stringify(answer.seen)) {
       return preview({}, notice("Something has changed since the earlier pages, so the preview starts again."));
     }
@@ -68,6 +73,7 @@ export function act(given) {
     request.call = shown.seen.call; // "The last call" must not become another one while this is open.
     const replaced = workspaceId && workspaceId !== shown.workspace_id;
     workspaceId ??= shown.workspace_id;
+    request.shown_folder = shown.details.folder;
     const blocked = shown.conflict_count > 0 && !request.resolve;
     heading();
     fill(body,
@@ -100,6 +106,8 @@ export function act(given) {
     confirm.disabled = true;
     fill(problem);
     if (await warn()) return (confirm.disabled = false);
+    if (!node.open) return;
+    cancel.disabled = true; // Once it is sent, the action cannot be called back.
     try {
       const result = await post("act", { ...request, ...typed(), ...confirmed.seen });
       node.close();
@@ -108,6 +116,8 @@ export function act(given) {
       else reload();
     } catch (error) {
       const outdated = { message: "Nothing was changed, because the preview was out of date.", hint: "This is a new preview. Look it over again." };
+      if (!node.open) return toast({ text: `${form.title(request)} failed`, notices: [error.message, error.hint].filter(Boolean) });
+      cancel.disabled = false;
       preview({}, failure(error.reason === "version_changed" ? outdated : error));
     }
   }
@@ -120,7 +130,7 @@ export function act(given) {
   const node = dialog(form.title(request), h("form", { onsubmit: submit, oninput: edited },
     h("header.stack", {}, title, explanation, form.controls && h("div.bar.wrap", {}, form.controls(request, preview))),
     body, warnings, problem,
-    h("footer.bar", {}, h("span.grow"), h("button", { type: "button", onclick: () => node.close() }, "Cancel"), confirm)));
+    h("footer.bar", {}, h("span.grow"), cancel, confirm)));
   // A link in the preview, or the browser's Back, leads to a view that the dialog would cover.
   addEventListener("hashchange", () => node.close(), { once: true });
   preview();

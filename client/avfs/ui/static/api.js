@@ -1,6 +1,6 @@
 // Requests to `avfs ui`. The token is kept in localStorage: a cookie would go to every other port of this host too.
 
-import { query } from "./routes.js";
+import { changed, query } from "./routes.js";
 
 async function request(address, options) {
   const headers = { Authorization: `Bearer ${localStorage.getItem("token")}` };
@@ -17,6 +17,18 @@ async function request(address, options) {
 }
 
 export const get = (name, parameters, options) => request(`/api/${name}?${query(parameters)}`, options);
+
+/** Gets the page of a view's list that begins at `parameters.offset`, or the last page if the list has shrunk below that. */
+export async function getPage(name, parameters) {
+  const [address, offset] = [location.hash, Number(parameters.offset ?? 0)];
+  const page = await get(name, parameters);
+  if (!(offset > 0 && offset >= page.total)) return { ...page, offset };
+  const last = lastOffset(page);
+  if (location.hash === address) history.replaceState(history.state, "", changed({ offset: last }));
+  return getPage(name, { ...parameters, offset: last });
+}
+
+export const lastOffset = ({ total, size }) => Math.max(Math.ceil(total / size) - 1, 0) * size;
 
 export const post = (name, parameters) => request(`/api/${name}`, { method: "POST", body: query(parameters) });
 

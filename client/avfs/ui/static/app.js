@@ -11,7 +11,7 @@ import { commits } from "./history.js";
 import { keepingPlace, listen } from "./keyboard.js";
 import { inFamilies, overview } from "./overview.js";
 import { review } from "./review.js";
-import { allWorkspaces, changed, current, link, setWorkspaces, workspaceNamed, workspaceWithId } from "./routes.js";
+import { absence, allWorkspaces, changed, current, link, setWorkspaces, workspaceNamed, workspaceWithId } from "./routes.js";
 import { sandbox } from "./sandbox.js";
 import { keepingSelection } from "./selection.js";
 import { timeline } from "./timeline.js";
@@ -51,7 +51,7 @@ function top(info, view) {
     h("div.bar", {},
       h("h1.clip", {}, ws),
       h("span.muted.clip.grow.totals", {}, `${count(info.files, "file")} · ${size(info.size)} · ${count(info.calls, "call")}`,
-        info.forked_from && [" · fork of ", parent ? h("a", { href: link(parent.name, "forks") }, parent.name) : `${info.forked_from}, which is deleted`]),
+        info.forked_from && [" · fork of ", parent ? h("a", { href: link(parent.name, "forks") }, parent.name) : `${info.forked_from}, which is ${absence("deleted")}`]),
       button("Snapshot", "s", { action: "snapshot" }),
       button("Fork", "f", { action: "fork" }),
       button("Merge", "m", { action: "merge" }),
@@ -80,12 +80,12 @@ async function draw({ news = false } = {}) {
   try {
     if (!news) position = await pulse();
     if (!news && position) showStatus("Live");
-    const { workspaces } = await get("workspaces");
+    const listed = await get("workspaces");
     if (mine !== drawings) return;
-    setWorkspaces(workspaces);
+    setWorkspaces(listed);
     const show = ws ? TABS.get(view)?.[1] : overview;
     replaced = ws ? replacedWorkspace(ws, view, parameters) : null;
-    content = replaced ?? (show ? await show({ ws, parameters, workspaces }) : empty("There is no such view", "Choose one above."));
+    content = replaced ?? (show ? await show({ ws, parameters, workspaces: listed.workspaces }) : empty("There is no such view", "Choose one above."));
   } catch (error) {
     const unreachable = !error.status || error.status === 503;
     if (unreachable) position = null; // So it is drawn again once there is an answer.
@@ -111,7 +111,7 @@ async function draw({ news = false } = {}) {
 async function drawSide() {
   const answer = await get("workspaces").catch(() => null);
   if (!answer || element("side").matches(":has(:focus-visible), :active")) return;
-  setWorkspaces(answer.workspaces);
+  setWorkspaces(answer);
   fill(element("workspaces"), side(answer.workspaces, current().ws));
 }
 

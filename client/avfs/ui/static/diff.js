@@ -1,6 +1,6 @@
 // Changes, unified or side by side.
 
-import { get } from "./api.js";
+import { get, getPage } from "./api.js";
 import { count, empty, entered, fill, h, pager, tokens } from "./dom.js";
 import { commitHeading } from "./history.js";
 import { changed, current, go, link } from "./routes.js";
@@ -73,7 +73,7 @@ export async function changesBetween(ws, old, after, parameters, { walk = false 
   const { offset, find, path, old_path, line, split } = parameters;
   const isOneCommit = walk && !old && /@(?!turn:)/.test(after ?? "");
   const [page, heading] = await Promise.all([
-    get("diff", { ws, old, new: after, offset, find, path, old_path, line }), isOneCommit && commitHeading(ws, after),
+    getPage("diff", { ws, old, new: after, offset, find, path, old_path, line }), isOneCommit && commitHeading(ws, after),
   ]);
   const links = (change) => {
     if (change.is_key) return { walk };
@@ -92,7 +92,7 @@ export async function changesBetween(ws, old, after, parameters, { walk = false 
       h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": walk && "/", ...entered((text) => go({ offset: null, line: null, find: text })) }),
       h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),
     page.changes.map((change) => changeCard(change, split, links(change))),
-    pager(page, offset, (to) => go({ offset: to })),
+    pager(page, page.offset, (to) => go({ offset: to })),
   ];
 }
 

@@ -1,7 +1,7 @@
 // The tree at any revision: folders, files with their blame, and key-value state.
 
 import { actionButton } from "./actions.js";
-import { get } from "./api.js";
+import { getPage } from "./api.js";
 import { revisionInput } from "./diff.js";
 import { empty, failure, fields, h, pager, size, tokens, when } from "./dom.js";
 import { changed, go, link, workspaceWithId } from "./routes.js";
@@ -61,12 +61,12 @@ export async function files({ ws, parameters: { rev, path, offset, blame, deep }
         found.lines && h("a.button", { href: changed({ blame: blame ? null : 1 }), "data-key": "b" }, blame ? "Hide blame" : "Blame"),
         path && h("a.button", { href: link(ws, "history", { path, rev }) }, "History"),
         found.download && h("a.button", { href: found.download, download: true }, "Download")),
-      found.entries ? folder(found) : content(owner, found, Number(offset ?? 0))),
+      found.entries ? folder(found) : content(owner, found, found.offset)),
     !deep && found.origins?.some(({ boundary }) => boundary) &&
       h("p.pager.muted.wrap", {}, "Some lines are older than the commits that were looked at.", h("a", { href: changed({ deep: 1 }) }, "Look further back")),
-    pager(found, offset, turn),
+    pager(found, found.offset, turn),
   ];
-  const found = await get("files", { ws, rev, path, offset, blame, deep }).catch((error) => error);
+  const found = await getPage("files", { ws, rev, path, offset, blame, deep }).catch((error) => error);
   const restore = { ws, action: "restore", rev, path, shown_path: path && (found.file?.text ?? path) };
   return h("div.page", {},
     h("div.bar", {}, revision(rev, workspaces), isOwnCommit && actionButton(path ? "Restore this path" : "Restore", restore, "r")),
@@ -74,7 +74,7 @@ export async function files({ ws, parameters: { rev, path, offset, blame, deep }
 }
 
 export async function keys({ ws, parameters: { rev, offset }, workspaces }) {
-  const shown = (found) => (found.total ? [h("div.card.part.state", {}, fields(found.keys, { everyType: true })), pager(found, offset, turn)]
+  const shown = (found) => (found.total ? [h("div.card.part.state", {}, fields(found.keys, { everyType: true })), pager(found, found.offset, turn)]
     : empty("No keys", "State that is set with ", h("code", {}, `avfs kv set ${ws} retries 3`), " is versioned with the files."));
-  return h("div.page", {}, h("div.bar", {}, revision(rev, workspaces)), await get("keys", { ws, rev, offset }).then(shown, failure));
+  return h("div.page", {}, h("div.bar", {}, revision(rev, workspaces)), await getPage("keys", { ws, rev, offset }).then(shown, failure));
 }

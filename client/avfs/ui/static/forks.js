@@ -1,10 +1,10 @@
 // Forks of one parent, side by side: a column for each, and a row for each file or key that any of them changed.
 
 import { actionButton } from "./actions.js";
-import { get } from "./api.js";
+import { getPage } from "./api.js";
 import { counts, kindMark } from "./diff.js";
 import { choice, count, empty, h, pager } from "./dom.js";
-import { go, link, workspaceWithId } from "./routes.js";
+import { absence, go, link, workspaceWithId } from "./routes.js";
 
 const rowKey = ({ is_key, file }) => `${is_key ? "key" : "file"} ${file.ref}`;
 const breakable = (path) => path.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
@@ -38,7 +38,7 @@ function cell({ workspace, touches, total }, row, listed) {
 }
 
 export async function forks({ ws, parameters: { offset } }) {
-  const page = await get("forks", { ws, offset });
+  const page = await getPage("forks", { ws, offset });
   if (!page.forks.length) return empty("No forks yet", "Press ", h("kbd", {}, "f"), " to try something in a fork, and compare the attempts here.");
   const family = page.forks.map(({ workspace }) => workspace);
   const parent = workspaceWithId(family[0].parent_id);
@@ -48,9 +48,9 @@ export async function forks({ ws, parameters: { offset } }) {
     page.forks.map((fork) => cell(fork, row, page.listed)));
   return h("div.page", {},
     h("div.card", { "data-scroll": `forks ${ws}` }, h("table.forks", {},
-      h("tr", {}, h("th", {}, h("h3", {}, `Changed since leaving ${parent?.name ?? `${family[0].forked_from}, which is deleted`}`)),
+      h("tr", {}, h("th", {}, h("h3", {}, `Changed since leaving ${parent?.name ?? `${family[0].forked_from}, which is ${absence("deleted")}`}`)),
         page.forks.map((fork) => heading(fork, parent, family))),
       [...rows.keys()].sort().map((key) => line(rows.get(key))))),
     page.forks.some(({ total }) => total > page.listed) && h("p.notice", {}, `Only the first ${page.listed} changes of each fork are listed. Its count leads to all of them.`),
-    pager(page, offset, (to) => go({ offset: to })));
+    pager(page, page.offset, (to) => go({ offset: to })));
 }

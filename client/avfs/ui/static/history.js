@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { empty, h, pager, svg, when } from "./dom.js";
-import { changed, go, link, originLink, workspaceNamed, workspaceWithId } from "./routes.js";
+import { absence, changed, go, link, originLink, workspaceNamed, workspaceWithId } from "./routes.js";
 import { touchedSlots } from "./touched.js";
 
 const ROW = 54;
@@ -45,7 +45,7 @@ function origin(ws, { id, call, workspace, workspace_id }) {
   const maker = workspaceWithId(workspace_id);
   return [
     call && (maker ? h("a", { href: originLink(ws, { workspace_id, call, commit: id }) }, `call ${call}`) : h("span.muted", {}, `call ${call}`)),
-    maker?.name !== ws && h("span.chip.clip", {}, maker ? maker.name : `${workspace} (${workspaceNamed(workspace) ? "an earlier one" : "gone"})`),
+    maker?.name !== ws && h("span.chip.clip", {}, maker ? maker.name : `${workspace} (${workspaceNamed(workspace) ? "an earlier one" : absence("gone")})`),
   ];
 }
 

@@ -1,6 +1,6 @@
 // All workspaces: a lane for each, with forks leaving their parent's lane and merges coming back.
 
-import { get } from "./api.js";
+import { get, lastOffset } from "./api.js";
 import { count, empty, fill, h, pager, size, svg, when } from "./dom.js";
 import { link } from "./routes.js";
 
@@ -58,7 +58,7 @@ function graph(rows, allMerges) {
 
 export function overview({ workspaces, parameters }) {
   if (!workspaces.length) return empty("No workspaces yet", "Run ", h("code", {}, "avfs create agent-1 --from ./project"), " and it will appear here.");
-  const offset = Number(parameters.offset ?? 0);
+  const offset = Math.min(Number(parameters.offset ?? 0), lastOffset({ total: workspaces.length, size: PAGE }));
   const rows = inFamilies(workspaces).slice(offset, offset + PAGE);
   const picture = h("div", {}, graph(rows, knownMerges));
   // The first search for merges looks up each one's commit, so the list does not wait for it.

@@ -1,7 +1,7 @@
 // All of a workspace's unapplied work, with a tick for each file that is to be brought home.
 
 import { act, actionButton } from "./actions.js";
-import { get } from "./api.js";
+import { getPage } from "./api.js";
 import { ONE_DIFF, changeCard } from "./diff.js";
 import { count, empty, entered, fill, h, pager } from "./dom.js";
 import { changed, go, link, workspaceNamed } from "./routes.js";
@@ -66,7 +66,7 @@ function ignoredNote({ ignored }) {
 
 export async function review({ ws, parameters: { offset, find, path, line, split } }) {
   if (workspaceNamed(ws)?.adopted) return empty("Nothing to bring home", `${ws} has taken your folder's place, so its work is there already.`);
-  const work = await get("unapplied", { ws, offset, find, path, line });
+  const work = await getPage("unapplied", { ws, offset, find, path, line });
   if (!work.total && !work.files.length && !work.git_commits && !find) {
     return h("div.page", {}, empty("Nothing is unapplied", "Work that exists only in this workspace appears here."), ignoredNote(work));
   }
@@ -81,7 +81,7 @@ export async function review({ ws, parameters: { offset, find, path, line, split
   };
   return h("div.page.review", {},
     h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)),
-      work.parent && actionButton(`Merge into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
+      workspaceNamed(work.parent) && actionButton(`Merge into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
     work.git_commits > 0 && h("p.notice", {}, `It includes ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
     ignoredNote(work),
     ticks?.bar,
@@ -90,5 +90,5 @@ export async function review({ ws, parameters: { offset, find, path, line, split
       h("input", { name: "find", type: "search", value: find, placeholder: "Filter by path", "aria-label": "Filter by path", "data-key": "/", ...entered((text) => go({ ...ONE_DIFF, find: text })) }),
       h("a.button", { href: changed({ split: split ? null : 1 }), "data-key": "v" }, split ? "Unified" : "Side by side")),
     work.changes.map(row),
-    pager(work, offset, (to) => go({ offset: to })));
+    pager(work, work.offset, (to) => go({ offset: to })));
 }

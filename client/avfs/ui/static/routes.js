@@ -3,11 +3,16 @@
 
 const ID_DIGITS = 12;
 let known = [];
+let seesAll = true;
 
 /** Tell `link` which workspaces exist now. */
-export function setWorkspaces(workspaces) {
+export function setWorkspaces({ workspaces, sees_all }) {
   known = workspaces;
+  seesAll = sees_all;
 }
+
+/** Words for a workspace that is not listed: `deleted`, unless a token may be hiding it. */
+export const absence = (deleted) => (seesAll ? deleted : "out of this token's reach");
 
 export const allWorkspaces = () => known;
 
