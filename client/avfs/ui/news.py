@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import avfs
 from avfs.ui import forks
-from avfs.ui.request import Request
+from avfs.ui.request import Request, ServerState
 
 _REVISION_PARAMETERS = ("old", "new", "rev")
 _TURNS_WATCHED = 10
@@ -17,6 +17,10 @@ def pulse(request: Request) -> object:
     if request.text("ws"):
         seen: list[object] = [_state(client, name) for name in _shown_workspaces(request)]
         seen.append(_unlogged(request))
+        if request.text("view") == "review":
+            seen.append(_last_apply(request.state))
+        elif request.text("view") == "history":  # It says which of its commits' workspaces are gone.
+            seen.append(_names(client))
     else:
         seen = [last_event(client), client.list()]
     return {"position": hashlib.sha256(ascii(seen).encode()).hexdigest()}
@@ -46,8 +50,23 @@ def _unlogged(request: Request) -> object:
         parent = workspace.info().forked_from
         turns = workspace.turns(limit=_TURNS_WATCHED) if request.text("view") == "timeline" else []
     except (avfs.NotFound, avfs.InvalidArgument):  # It may come back under another name.
-        return [(info.id, info.name) for info in request.state.client.list()]
+        return _names(request.state.client)
     return parent and _id_of(request.state.client, parent), [(turn.id, turn.ended) for turn in turns]
+
+
+def _last_apply(state: ServerState) -> int:
+    """Find the newest apply since the first poll. Any workspace that has merged a fork's work can take it home."""
+    with state.applies_lock:
+        position = last_event(state.client)
+        if state.applies_position is not None and state.applies_position < position:
+            for event in state.client.events(after=state.applies_position, kinds=["apply"], limit=1):
+                state.last_apply = event.number
+        state.applies_position = position
+        return state.last_apply
+
+
+def _names(client: avfs.Client) -> list[tuple[str, str]]:
+    return [(info.id, info.name) for info in client.list()]
 
 
 def _id_of(client: avfs.Client, name: str) -> str | None:

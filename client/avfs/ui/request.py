@@ -34,6 +34,10 @@ class ServerState:
     merges_position: int = 0
     """How far the event log has been searched for merges."""
     merges_lock: threading.Lock = field(default_factory=threading.Lock)
+    last_apply: int = 0
+    applies_position: int | None = None
+    """How far the event log has been searched for applies."""
+    applies_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property
     def sees_all(self) -> bool:

@@ -177,3 +177,21 @@ def test_a_link_to_a_folder_is_shown_as_a_link(ws, page):
     assert page.locator(".row bdi").all_inner_texts() == ["two  spaces", "link"]
     page.locator("[data-row=link]").click()
     expect(page.locator("#view")).to_contain_text("This is a symlink")
+
+
+def test_a_filter_that_is_being_typed_stays_when_the_changes_go(ws, page):
+    ws.write("a", "1")
+    show(page, "ws/compare")
+    page.get_by_label("Filter by path").fill("half")
+    ws.snapshot()
+    expect(page.locator(".change")).to_have_count(0)
+    page.keyboard.type(" sum")
+    expect(page.get_by_label("Filter by path")).to_have_value("half sum")
+
+
+def test_history_notices_that_a_merged_fork_is_gone(ws, page, client):
+    edit(fork := ws.fork("fork", mount=False), {"a": "1\n"})
+    ws.merge(fork)
+    show(page, "ws/history")
+    client.delete("fork")
+    expect(page.locator(".history")).to_contain_text("fork (gone)")

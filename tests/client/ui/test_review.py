@@ -254,3 +254,13 @@ def test_an_apply_whose_workspace_is_deleted_keeps_its_title_and_says_so_once(ag
     expect(page.locator("dialog .page .failure")).to_contain_text("no workspace 'agent'")
     expect(page.locator("dialog .failure")).to_have_count(1)
     expect(page.locator("dialog h2")).to_have_text(f"Apply to {repo}")
+
+
+def test_the_list_follows_an_apply_by_a_sibling_that_has_merged_the_work(agent, page):
+    fork, sibling = agent.fork("fork", mount=False), agent.fork("sibling", mount=False)
+    edit(fork, {"own": "1\n"})
+    sibling.merge(fork)
+    show(page, "fork/review")
+    expect(page.locator(".change .path")).to_have_text(["own"])
+    sibling.apply()
+    expect(page.get_by_text("Nothing is unapplied")).to_be_visible()

@@ -7,6 +7,8 @@ import { changed, current, go, link } from "./routes.js";
 
 /** The parameters that belong to one diff, to be dropped on leaving it. */
 export const ONE_DIFF = { offset: null, find: null, path: null, old_path: null, line: null };
+/** Whether the reader is typing a filter. Its field must then stay, even if there is nothing left to filter. */
+export const isFiltering = () => Boolean(document.activeElement?.matches("#view input[name=find]"));
 const TONES = { "+": "plus", "-": "minus", " ": "same" };
 
 const number = (value, sign) => h(`td.gutter.${TONES[sign]}`, {}, value || "");
@@ -85,7 +87,7 @@ export async function changesBetween(ws, old, after, parameters, { walk = false 
       rest: changed({ ...ONE_DIFF, path: change.file.ref, old_path: change.old_file?.ref, line: next }),
     };
   };
-  if (!page.total && !find && !path) return [heading, empty("No changes", "The files and keys are the same on both sides.")];
+  if (!page.total && !find && !path && !isFiltering()) return [heading, empty("No changes", "The files and keys are the same on both sides.")];
   return [
     heading,
     h("div.bar.wrap.summary", {}, h("h3", {}, count(page.total, "change")), h("span.grow", {}, path && h("a", { href: changed(ONE_DIFF) }, "Show all files")),

@@ -2,7 +2,7 @@
 
 import { act, actionButton } from "./actions.js";
 import { getPage } from "./api.js";
-import { ONE_DIFF, changeCard } from "./diff.js";
+import { ONE_DIFF, changeCard, isFiltering } from "./diff.js";
 import { count, empty, entered, fill, h, pager } from "./dom.js";
 import { changed, go, link, workspaceNamed } from "./routes.js";
 import { Ticks } from "./ticks.js";
@@ -67,7 +67,7 @@ function ignoredNote({ ignored }) {
 export async function review({ ws, parameters: { offset, find, path, line, split } }) {
   if (workspaceNamed(ws)?.adopted) return empty("Nothing to bring home", `${ws} has taken your folder's place, so its work is there already.`);
   const work = await getPage("unapplied", { ws, offset, find, path, line });
-  if (!work.total && !work.files.length && !work.git_commits && !find) {
+  if (!work.total && !work.files.length && !work.git_commits && !find && !isFiltering()) {
     return h("div.page", {}, empty("Nothing is unapplied", "Work that exists only in this workspace appears here."), ignoredNote(work));
   }
   const ticks = work.folder && ticking(ws, work);
