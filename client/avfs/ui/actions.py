@@ -39,6 +39,8 @@ def name_holder(request: Request) -> object:
 
 def _preview_snapshot(request: Request, workspace: avfs.Workspace, result: Preview) -> None:
     result.compare(request, "@head", "")
+    # A new time is no change in a diff, and yet it makes a commit.
+    result.details["adds_commit"] = bool(result.total) or workspace.stat("") != workspace.stat("", "head")
 
 
 def _snapshot(request: Request, workspace: avfs.Workspace, version: str) -> Done:

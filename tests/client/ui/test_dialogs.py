@@ -1,5 +1,7 @@
 """An action's dialog tells the truth, and the action does what the dialog showed or nothing."""
 
+import os
+
 import pytest
 from playwright.sync_api import expect
 
@@ -36,6 +38,20 @@ def test_a_snapshot_of_nothing_warns_that_its_message_is_not_kept(ws, page):
     confirm(page)
     expect(page.locator("#toast")).to_contain_text("Nothing had changed")
     expect(page.locator("#toast")).not_to_contain_text("is saved")
+
+
+def test_a_snapshot_of_new_times_alone_warns_of_the_name_and_keeps_its_message(ws, page):
+    (folder := ws.mount() / "src").mkdir()
+    (folder / "a").write_text("1")
+    old = ws.snapshot(name="green")
+    os.utime(folder / "a", (1, 1))
+    dialog = press(page, "ws/files", "s")
+    page.get_by_label("Message").fill("touched")
+    page.get_by_label("Name (optional)").fill("green")
+    expect(dialog).to_contain_text(f"It moves here from commit {old[:12]}")
+    expect(dialog).not_to_contain_text("not kept")
+    confirm(page)
+    assert ws.log("green", limit=1)[0].message == "touched"
 
 
 def test_a_merge_is_redone_after_going_back_and_then_has_nothing_to_do(ws, page):

@@ -25,11 +25,11 @@ const snapshot = {
   title: ({ ws }) => `Snapshot ${ws}`,
   explanation: () => "These changes go into history.",
   controls: () => [input("message", "Message"), input("name", "Name (optional)")],
-  async warnings({ total }, { ws, name, message }) {
+  async warnings({ details: { adds_commit } }, { ws, name, message }) {
     const holder = name.trim() ? await get("name-holder", { ws, name }) : {};
     return [
-      holder.commit && (total || !holder.is_head) && `The name ${name.trim()} is in use. It moves here from commit ${holder.commit.slice(0, 12)}.`,
-      message && !total && "Nothing has changed since the last commit, so the message is not kept.",
+      holder.commit && (adds_commit || !holder.is_head) && `The name ${name.trim()} is in use. It moves here from commit ${holder.commit.slice(0, 12)}.`,
+      message && !adds_commit && "Nothing has changed since the last commit, so the message is not kept.",
     ].filter(Boolean);
   },
 };
