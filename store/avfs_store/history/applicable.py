@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from avfs_common.errors import InvalidArgument, quoted
 from avfs_common.git_outside import OutsideRules
 from avfs_common.gitignore import Patterns
 from avfs_store.db.objects import Reader
@@ -129,9 +130,10 @@ class _Choice:
             is_carried = moved and ends.includes(path)
             if is_selected and not is_carried and self._is_worth_naming(change, cause, chosen):
                 held_back[path] = cause
-        for path in self._free.keys() - chosen:
-            if self._free[path].old:
-                self._keep_folders_above(path, found)
+        staying = {path: old for path in self._free.keys() - chosen if (old := self._free[path].old)}
+        for path in staying:
+            self._keep_folders_above(path, found)
+        _refuse_to_write_below({path for path, old in staying.items() if not old.is_folder}, chosen)
         return ApplicableChanges(found, moved, held_back, in_the_way)
 
     def _hold_if_needed(self, change: Change) -> bool:
@@ -272,6 +274,14 @@ class _Choice:
         if cause == HeldBack.REPOSITORY:
             return b"/" in path and (old is None or new is None)
         return any(it.path not in taken for it in changes.changes(self._reader, old, new, path=path))
+
+
+def _refuse_to_write_below(staying_files: set[bytes], chosen: set[bytes]) -> None:
+    for path in sorted(chosen) if staying_files else ():
+        if file := next((at for at in _above(path) if at in staying_files), None):
+            raise InvalidArgument(
+                f"{quoted(path)} is in a folder that has replaced the file {quoted(file)}", "name that folder instead"
+            )
 
 
 def _routes(rename: Change) -> Iterator[tuple[bytes, bytes]]:

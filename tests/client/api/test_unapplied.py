@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+import avfs
 from tests.support.daemons import sh
 
 
@@ -160,3 +161,13 @@ def test_an_apply_that_was_undone_is_unapplied_again(shared, ws):
     ws.apply()
     shared.run("apply", "ws", "--undo")
     assert paths(ws) == ["a"]
+
+
+def test_a_file_in_a_folder_that_replaced_a_file_is_not_applied_alone(ws, folder):
+    ws.rm("a")
+    ws.write("a/inner", "1")
+    with pytest.raises(avfs.InvalidArgument, match="has replaced the file 'a'"):
+        ws.apply(paths=["a/inner"])
+    assert (folder / "a").read_text() == "a\n"
+    ws.apply(paths=["a"])
+    assert (folder / "a/inner").read_text() == "1"
