@@ -3,17 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import groupby
 from typing import Any
-from urllib.parse import quote, quote_plus
+
+from avfs_common.secret_forms import forms_of
 
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
-_SHELL_LETTERS = dict(zip("\a\b\t\n\v\f\r\x1b\\'", "abtnvfrE\\'", strict=True))
 _PREFIX_BYTES = 4
 _FEW_PREFIXES = 64
-SHORTEST_SECRET = 8
-"""In bytes. A shorter value would be found in text that is no secret."""
 
 
 class Masker:
@@ -26,9 +22,7 @@ class Masker:
 
     def __init__(self, values: Mapping[str, bytes], *, placeholder: str = "[secret:{name}]") -> None:
         self._placeholder = placeholder
-        self._names = {
-            form: name for name, value in values.items() for shape in _shapes(value) for form in _forms(shape)
-        }
+        self._names = {form: name for name, value in values.items() for form in forms_of(value)}
         self.longest = max(map(len, self._names), default=0)
 
     def __bool__(self) -> bool:
@@ -140,103 +134,3 @@ class PhraseMasker(Masker):
 
     def _string_content(self, text: str) -> str:
         return self.json_text(text) if text[:1] in ("{", "[", '"') else self.text(text)
-
-
-def _trimmed(value: bytes) -> bytes:
-    """Return a value without the white space and byte order marks at its ends."""
-    text = value.decode(errors="surrogateescape")
-    blank = "".join(character for character in set(text) if character.isspace()) + "\ufeff"
-    return text.strip(blank).encode(errors="surrogateescape")
-
-
-def _shapes(value: bytes) -> set[bytes]:
-    """Return what shells and programs make of a value: trimmed, out of its quotes, and with its lines joined.
-
-    The trimmed value is part of any that is trimmed less, so it stands for those.
-    """
-    shapes = set()
-    for core in (_trimmed(value), _trimmed(_trimmed(value).strip(b"\"'"))):
-        lines = core.splitlines()
-        shapes |= {core, b"\n".join(lines), b"".join(lines), b" ".join(core.split()), b"".join(core.split())}
-        # To a shell, a carriage return is part of a word.
-        shapes |= {re.sub(rb"[ \t\n]+", b" ", core), core.replace(b"\n", b"")}
-    return {shape for shape in shapes if len(shape) >= SHORTEST_SECRET} or {value}
-
-
-def _forms(value: bytes) -> set[bytes]:
-    """Return a value as it is, and as a terminal, JSON, a URL, a shell, Python or Node shows it."""
-    escaped = _in_json(value) | _in_url(value) | _in_python(value) | _in_node(value) | _in_dollar_quotes(value)
-    return {value, value.replace(b"\n", b"\r\n"), *_in_shell(value), *map(str.encode, escaped)}
-
-
-def _in_json(value: bytes) -> set[str]:
-    """Escape a value once or twice as a JSON string."""
-    text = value.decode(errors="replace")
-    once = {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
-    # PHP escapes slashes, and Go what HTML would.
-    once |= {form.replace("/", "\\/") for form in once}
-    once |= {re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", form) for form in once}
-    return once | {json.dumps(form, ensure_ascii=False)[1:-1] for form in once}
-
-
-def _in_url(value: bytes) -> set[str]:
-    """Percent-encode a value. Python's `quote` spares slashes, and JavaScript's `encodeURIComponent` other marks."""
-    in_web_form = quote_plus(value, safe="*").replace("~", "%7E")  # as by `URLSearchParams`, and by Java
-    return {quote_plus(value), in_web_form, *(quote(value, safe=spared) for spared in ("", "/", "!'()*"))}
-
-
-def _in_python(value: bytes) -> set[str]:
-    """Escape a value as `repr` does, for text, for bytes and for JSON text."""
-    text = value.decode(errors="surrogateescape")
-    forms = set()
-    # `repr` escapes a single quote only in a string that also has a double one, perhaps outside the value.
-    for end in ("", '"'):
-        shown = (repr(text + end)[1:], repr(value + end.encode())[2:], repr(json.dumps(text)[1:-1] + end)[1:])
-        forms |= {form[: -1 - len(end)] for form in shown}
-    return forms
-
-
-def _in_node(value: bytes) -> set[str]:
-    """Escape a value as `console.log(process.env)` does, which quotes each line of a long one by itself."""
-    lines = value.decode(errors="replace").split("\n")
-    return {"\\n' +\n    '".join(repr(line)[1:-1] for line in lines)}
-
-
-def _in_shell(value: bytes) -> set[bytes]:
-    """Escape a value as `set -x` and `shlex` do for single quotes, `export -p` for double ones, and `printf %q`."""
-    with_backslashes = re.sub(rb"""[ !"$&'()*,;<>?[\\\]^`{|}]""", rb"\\\g<0>", value)
-    return {
-        value.replace(b"'", rb"'\''"),
-        value.replace(b"'", b"'\"'\"'"),
-        re.sub(rb'["$`\\]', rb"\\\g<0>", value),
-        with_backslashes,
-        re.sub(rb"(?<=[:=])~", rb"\\~", with_backslashes),
-    }
-
-
-def _in_dollar_quotes(value: bytes) -> set[str]:
-    """Escape a value for `$'...'`, where bash puts all of one that it cannot print, and coreutils only those parts.
-
-    What can be printed depends on whether the locale is ASCII or UTF-8.
-    """
-    forms = set()
-    for encoding in ("ascii", "utf-8"):
-        text = value.decode(encoding, "surrogateescape")
-        forms.add("".join(map(_dollar_escaped, text)))
-        parts = []
-        for is_printable, characters in groupby(text, str.isprintable):
-            if is_printable:
-                parts.append("".join(characters).replace("'", r"'\''"))
-            else:
-                parts.append("'$'" + "".join(map(_dollar_escaped, characters)).replace(r"\E", r"\033") + "''")
-        forms.add("".join(parts))
-    return forms
-
-
-@lru_cache(maxsize=1024)
-def _dollar_escaped(character: str) -> str:
-    if letter := _SHELL_LETTERS.get(character):
-        return "\\" + letter
-    if character.isprintable():
-        return character
-    return "".join(f"\\{byte:03o}" for byte in character.encode(errors="surrogateescape"))

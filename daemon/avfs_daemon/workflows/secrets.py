@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from avfs_common.errors import InvalidArgument, NotFound, Reason, quoted
-from avfs_common.masking import SHORTEST_SECRET
+from avfs_common.secret_forms import SHORTEST_SECRET
 from avfs_daemon.secrets import vault
 from avfs_daemon.secrets.vault import Secret
 from avfs_store.db.database import Database, Txn
