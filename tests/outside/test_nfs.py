@@ -105,6 +105,20 @@ def test_only_named_clients_are_admitted(network):
     assert server.stderr.read().count("refused 127.0.0.1") == 1
 
 
+def test_an_ipv4_client_may_be_named_in_ipv6_form(network):
+    network.serve("ws --listen [::]:2049 --allow ::ffff:127.0.0.1")
+    assert network.run("nfs-cat", url("/ws/hello")).stdout == b"from the host"
+
+
+def test_another_workspace_that_takes_the_name_is_not_served(network, ws, client):
+    server = network.serve("ws")
+    ws.delete(force=True)
+    client.create("ws")
+    assert server.wait(30) == 1
+    printed = server.stderr.read()
+    assert "ws now names another" in printed and "serving again" not in printed
+
+
 def test_two_workspaces_are_served_side_by_side_and_one_is_read_only(network, ws, client):
     fork = ws.fork("fork")
     network.serve("ws")
@@ -154,6 +168,9 @@ def test_it_serves_again_after_ganesha_or_the_worker_is_killed(network, ws, clie
         ("--allow my-mac", "neither an IP address nor a network"),
         ("--allow 192.0.2.7/24", "write 192.0.2.7 or 192.0.2.0/24"),
         ("--allow 192.0.2.7", "no client that --allow names can reach 127.0.0.1"),
+        ("--allow ::1", "no client that --allow names can reach 127.0.0.1"),
+        ("--listen 0.0.0.0:2049 --allow ::1", "no client that --allow names can reach 0.0.0.0"),
+        ("--listen [::]:2049 --allow ::ffff:0:0/96", "would admit everyone"),
         ("--listen 2049", "write HOST:PORT"),
         ("--listen 127.0.0.1:65536", "write HOST:PORT"),
     ],

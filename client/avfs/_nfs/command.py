@@ -7,8 +7,9 @@ import subprocess
 from collections.abc import Callable
 
 from avfs._nfs.export import Export
+from avfs._transport import daemon_start
 from avfs_common import child_process, errors
-from avfs_common.errors import FailedPrecondition
+from avfs_common.errors import FailedPrecondition, Unreachable
 
 _PROGRAMS = ("ganesha.nfsd", "rpcbind", "setpriv", "unshare")
 
@@ -28,8 +29,13 @@ def check_host() -> None:
         )
 
 
-def serve(export: Export, on_ready: Callable[[int], None], on_notice: Callable[[str], None]) -> None:
-    """Serve until this thread is interrupted. `on_ready` gets the port once clients can mount."""
+def serve(
+    export: Export, current_id: Callable[[], str], on_ready: Callable[[int], None], on_notice: Callable[[str], None]
+) -> None:
+    """Serve until this thread is interrupted. `on_ready` gets the port once clients can mount.
+
+    `current_id` asks the daemon for the id of the workspace that has the export's name.
+    """
     command = child_process.command("avfs._nfs.supervisor")
     if os.geteuid() != 0:
         on_notice("starting the server with sudo, because only root may open files by handle")
@@ -41,6 +47,9 @@ def serve(export: Export, on_ready: Callable[[int], None], on_notice: Callable[[
             supervisor.stdin.write(json.dumps([export, _search_path()]).encode() + b"\n")
             for line in supervisor.stdout:
                 match json.loads(line):
+                    case {"started": _}:
+                        _check_workspace(export, current_id)
+                        supervisor.stdin.write(b"\n")
                     case {"port": port}:
                         on_ready(port)
                     case {"notice": text}:
@@ -56,6 +65,25 @@ def serve(export: Export, on_ready: Callable[[int], None], on_notice: Callable[[
         f"the NFS server's supervisor ended with status {supervisor.returncode}",
         "" if os.geteuid() == 0 else "it needs sudo; or run this command as root, with AVFS_ADDRESS set",
     )
+
+
+def _check_workspace(export: Export, current_id: Callable[[], str]) -> None:
+    """Raise if the export's name has passed to another workspace, which its clients were never meant to see."""
+
+    def has_answered() -> bool:
+        try:
+            current = current_id()
+        except Unreachable:  # A daemon that is starting makes its mounts before it answers.
+            return False
+        if current != export.workspace_id:
+            raise FailedPrecondition(
+                f"the workspace that was served is gone, and {export.workspace} now names another",
+                "to serve that one, run this command again, and have the clients mount again",
+            )
+        return True
+
+    if not daemon_start.wait_until(has_answered):
+        raise Unreachable(f"cannot serve {export.workspace}: the daemon does not answer", "run 'avfs doctor'")
 
 
 def _search_path() -> str:

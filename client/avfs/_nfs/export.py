@@ -47,7 +47,7 @@ def admitted_clients(names: Sequence[str], host: str) -> list[str]:
     if len(names) > MAX_CLIENTS:
         raise InvalidArgument(f"more than {MAX_CLIENTS} clients are named", "name their network, such as 10.0.0.0/24")
     networks = [_network(name) for name in names]
-    if ipaddress.ip_address(host).is_loopback and not any(map(_has_loopback, networks)):
+    if not any(_can_reach(network, host) for network in networks):
         raise InvalidArgument(
             f"no client that --allow names can reach {host}",
             "add --listen with an address that they can reach; through an SSH tunnel, leave --allow out",
@@ -55,8 +55,11 @@ def admitted_clients(names: Sequence[str], host: str) -> list[str]:
     return networks
 
 
-def _has_loopback(network: str) -> bool:
-    return any(ipaddress.ip_network(network).overlaps(ipaddress.ip_network(local)) for local in _LOOPBACK)
+def _can_reach(network: str, host: str) -> bool:
+    clients, server = ipaddress.ip_network(network), ipaddress.ip_address(host)
+    if clients.version != server.version:
+        return host == "::"  # which takes both versions
+    return not server.is_loopback or any(clients.overlaps(ipaddress.ip_network(local)) for local in _LOOPBACK)
 
 
 def _network(name: str) -> str:
@@ -70,6 +73,9 @@ def _network(name: str) -> str:
         raise InvalidArgument(f"{quoted(name)} would admit everyone", hint)
     if int(named.ip) != int(network.network_address):  # as `ip address` prints one
         raise InvalidArgument(f"{quoted(name)} could mean one client or its network", f"write {named.ip} or {network}")
+    if network.version == 6 and (mapped := ipaddress.IPv6Address(int(named.ip)).ipv4_mapped):
+        # As `ss` prints an IPv4 client of a server on [::]. The relay knows it by its IPv4 address.
+        return _network(f"{mapped}/{network.prefixlen - 96}")
     return str(network)
 
 

@@ -1,6 +1,7 @@
 """The part of `avfs nfs` that runs as root. It keeps a server on the workspace's mount, behind the relay.
 
-It reads one line of JSON, reports in lines of JSON, and ends when its input does.
+It reads one line of JSON, reports in lines of JSON, and ends when its input does. Each later byte of input lets
+clients in to a server that has just started.
 """
 
 import ctypes
@@ -41,10 +42,16 @@ def _serve(export: Export, stop: threading.Event) -> None:
     _leave_the_network()
     relay = Relay(listener, export.clients, lambda text: _report(notice=text))
     threading.Thread(target=relay.accept_forever, daemon=True).start()
-    threading.Thread(target=_stop_at_end_of_input, args=[stop], daemon=True).start()
+    approvals = threading.Semaphore(0)
+    threading.Thread(target=_follow_input, args=[approvals, stop], daemon=True).start()
     announced = False
     while mount := _wait_for_mount(export, stop):
         with _in_use(mount), _running(export, mount) as server:
+            # A mount shows only a name, which may by now be another workspace's. The command asks the daemon.
+            _report(started=True)
+            approvals.acquire()
+            if stop.is_set():
+                return
             relay.server_is_up.set()
             _report(**({"notice": "serving again"} if announced else {"port": export.port}))
             announced = True
@@ -77,10 +84,11 @@ def _leave_the_network() -> None:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def _stop_at_end_of_input(stop: threading.Event) -> None:
-    while os.read(0, 4096):
-        pass
+def _follow_input(approvals: threading.Semaphore, stop: threading.Event) -> None:
+    while os.read(0, 1):
+        approvals.release()
     stop.set()
+    approvals.release()
 
 
 def _wait_for_mount(export: Export, stop: threading.Event) -> mountinfo.Mount | None:

@@ -48,9 +48,9 @@ def run_nfs(cli: Invocation, args: Arguments) -> None:
             f"NFS has no authentication but the client's address: every user and program at {', '.join(clients)} can "
             f"{'read' if args.read_only else 'read and change'} {workspace.name}"
         )
-        source = f"{address.rpartition(':')[0]}:{name}"
+        source = f"{'HOST' if host in ('0.0.0.0', '::') else address.rpartition(':')[0]}:{name}"
         cli.out.notice(f"serving until Ctrl-C; on Linux: sudo mount -t nfs -o port={port} {source} DIR")
 
     clean_up_when_ended()
     with suppress(KeyboardInterrupt):
-        server.serve(export, announce, cli.out.notice)
+        server.serve(export, lambda: workspace.info().id, announce, cli.out.notice)
