@@ -3,6 +3,7 @@
 import enum
 import errno
 import os
+import pwd
 import shlex
 import shutil
 import stat
@@ -24,6 +25,7 @@ _TOO_LITTLE_DISK = 128 << 20
 _LITTLE_DISK = 1 << 30
 _TOO_LITTLE_ADDRESS_SPACE = 160 << 20  # as a store's third; the rest is then too small for the daemon's threads
 _LITTLE_ADDRESS_SPACE = 16 << 30
+_FUSE_DEVICE = (10, 229)
 _MOUNT_SECONDS = 3
 _DAEMON_SECONDS = 10
 
@@ -58,11 +60,11 @@ def doctor(
     findings = [_device(), _fusermount()]
     if all(finding.verdict == Verdict.OK for finding in findings):
         findings.append(_mounting(own))
-    findings += [_kernel(), _sandbox(), _launch(), _socket(own), disk := _disk(own)]
+    findings += [_kernel(), _sandbox(), _launch(), socket := _socket(own), disk := _disk(own)]
     if disk.verdict != Verdict.FAILED:
         findings.append(_store(own))
     findings += _mounts(own)
-    if own.socket_problem():
+    if socket.verdict == Verdict.FAILED:
         return findings
     return [*findings, _daemon(None, own, token)]
 
@@ -71,16 +73,19 @@ def _device() -> Finding:
     try:
         descriptor = os.open("/dev/fuse", os.O_RDWR)
     except PermissionError:
-        cure = "run 'sudo chmod 666 /dev/fuse'; start a container with '--device /dev/fuse --cap-add SYS_ADMIN'"
+        if os.access("/dev/fuse", os.R_OK | os.W_OK):  # Then its mode is not what forbids it.
+            cure = "start a container with '--device /dev/fuse --cap-add SYS_ADMIN'"
+        else:
+            cure = "run 'sudo chmod 666 /dev/fuse'"
         return Finding("fuse", Verdict.FAILED, "this user may not open /dev/fuse", cure)
     except OSError as error:
         problem = error.strerror
     else:
-        is_device = stat.S_ISCHR(os.fstat(descriptor).st_mode)
+        found = os.fstat(descriptor)
         os.close(descriptor)
-        if is_device:
+        if stat.S_ISCHR(found.st_mode) and found.st_rdev == os.makedev(*_FUSE_DEVICE):
             return Finding("fuse", Verdict.OK, "/dev/fuse can be opened")
-        problem = "not a device"
+        problem = "not the FUSE device"
     cure = "run 'sudo modprobe fuse'; start a container with '--device /dev/fuse --cap-add SYS_ADMIN'"
     return Finding("fuse", Verdict.FAILED, f"/dev/fuse: {problem}", cure)
 
@@ -96,9 +101,25 @@ def _mounting(home: Home) -> Finding:
         _try("mount", home.mounts)
     except Error as error:
         # A refusal that is not understood points at this command.
-        cure = "start a container with '--cap-add SYS_ADMIN --security-opt apparmor=unconfined'"
-        return Finding("mounting", Verdict.FAILED, error.message, cure if "doctor" in error.hint else error.hint)
+        cure = _mounting_cure() if "doctor" in error.hint else error.hint
+        return Finding("mounting", Verdict.FAILED, error.message, cure)
     return Finding("mounting", Verdict.OK, f"workspaces can be mounted in {home.mounts}")
+
+
+def _mounting_cure() -> str:
+    """Name what keeps fusermount3 from mounting for this user, or else what a container needs."""
+    if (user := os.geteuid()) and (program := shutil.which("fusermount3")):
+        try:
+            pwd.getpwuid(user)
+        except KeyError:
+            return f"fusermount3 needs a name for user {user}: add one to /etc/passwd, as 'useradd -u {user} NAME' does"
+        found = os.stat(program)
+        if found.st_uid or not found.st_mode & stat.S_ISUID or os.statvfs(program).f_flag & os.ST_NOSUID:
+            return f"{program} does not run setuid root: put the system's first on PATH, or reinstall the package fuse3"
+        with suppress(OSError), open("/proc/self/status", "rb") as status:
+            if b"NoNewPrivs:\t1\n" in status:
+                return "fusermount3 is setuid: drop systemd's NoNewPrivileges=, or a container's no-new-privileges"
+    return "start a container with '--cap-add SYS_ADMIN --security-opt apparmor=unconfined'"
 
 
 def _try(trial: str, folder: str, **details: str) -> Any:
@@ -155,15 +176,33 @@ def _launch() -> Finding:
 def _socket(home: Home) -> Finding:
     if problem := home.socket_problem():
         return Finding("socket", Verdict.FAILED, *problem)
+    if path := _unwritable(os.path.join(home.run, "new"), home.lock, home.log):
+        return Finding("socket", Verdict.FAILED, f"a daemon could not write {path}", _writing_cure(path))
     return Finding("socket", Verdict.OK, home.socket)
 
 
+def _unwritable(*files: str) -> str | None:
+    """Find the first path that keeps this user from writing or making one of these files."""
+    for file in files:
+        path = _existing(file)
+        if not os.access(path, os.W_OK) or (path != file and not os.path.isdir(path)):
+            return path
+    return None
+
+
+def _writing_cure(path: str) -> str:
+    cure = "set AVFS_HOME to a folder that you can write"
+    # As one command under sudo leaves it. A new home would lack the user's workspaces.
+    user = os.geteuid()
+    if user and os.stat(path).st_uid == 0 and os.stat(os.path.dirname(path)).st_uid == user:
+        return f"run 'sudo chown -R {user} {shlex.quote(path)}', or {cure}"
+    return cure
+
+
 def _disk(home: Home) -> Finding:
-    folder = _existing(home.store)
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        cure = "set AVFS_HOME to a folder that you can write"
-        return Finding("disk", Verdict.FAILED, f"the store cannot be written in {folder}", cure)
-    free = shutil.disk_usage(folder).free
+    if path := _unwritable(*(os.path.join(home.store, name) for name in ("new", "data.mdb", "lock.mdb"))):
+        return Finding("disk", Verdict.FAILED, f"the store cannot be written in {path}", _writing_cure(path))
+    free = shutil.disk_usage(_existing(home.store)).free
     detail = f"{free >> 20:,} MiB free for {home.store}"
     if free >= _LITTLE_DISK:
         return Finding("disk", Verdict.OK, detail)

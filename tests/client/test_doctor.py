@@ -10,6 +10,7 @@ import pytest
 
 import avfs
 from tests.support.daemons import AVFS, sh
+from tests.support.other_user import other_user
 
 
 def test_doctor_starts_no_daemon_and_finds_a_running_one(daemon):
@@ -93,3 +94,20 @@ def test_doctor_leaves_the_store_of_a_stopped_daemon_as_it_is(daemon):
 def test_doctor_fails_an_address_space_that_is_too_small_for_a_daemon(daemon):
     printed = sh(f"ulimit -v 300000; {AVFS} doctor --json || true", "/", env=daemon.env)
     assert "ulimit -v" in failures(map(json.loads, printed.splitlines()))["store"]["cure"]
+
+
+@pytest.mark.parametrize(("blocked", "check"), [("daemon.log", "socket"), ("store/lock.mdb", "disk")])
+def test_doctor_names_a_file_that_a_daemon_could_not_write(blocked, check):
+    with other_user() as run:
+        printed = run(f"install -D -m 444 /dev/null avfs/{blocked}; avfs doctor --json || true")
+    assert failures(map(json.loads, printed.splitlines()))[check]["detail"].endswith(blocked)
+
+
+@pytest.mark.parametrize(
+    ("start", "cure"),
+    [("cp $(command -v fusermount3) .; PATH=$PWD:$PATH", "setuid root"), ("setpriv --no-new-privs", "NoNewPrivileges")],
+)
+def test_doctor_asks_for_no_container_rights_when_fusermount_only_cannot_become_root(start, cure):
+    with other_user() as run:
+        printed = run(f"{start} python -c 'import avfs._doctor as doctor; print(doctor._mounting_cure())'")
+    assert cure in printed and "SYS_ADMIN" not in printed
