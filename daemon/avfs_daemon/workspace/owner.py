@@ -138,6 +138,8 @@ class Owner:
                 self.kernel.write_back()
             if isinstance(operation, ReadUnsaved):
                 return cast(R, self._run_in_memory(operation))
+            if operation.changes_files:
+                self._reader.forget_collected_pages()
             if operation.changes_files and self.tree.unsaved_bytes > _SAVE_FIRST_BYTES:
                 self.save()
             result, stale = self._run(operation, request)

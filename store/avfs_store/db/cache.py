@@ -39,5 +39,9 @@ class Cache(Generic[V]):
         self._young[key] = (value, size)
         self._size += size
 
+    def discard(self, key: bytes) -> None:
+        self._old.pop(key, None)
+        self._young.pop(key, None)
+
     def clear(self) -> None:
         self._old, self._young, self._size = {}, {}, 0

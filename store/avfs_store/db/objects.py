@@ -14,7 +14,7 @@ import lmdb
 import msgspec
 
 from avfs_common.errors import Damaged, Error, Purged
-from avfs_store.db import codec, fetching
+from avfs_store.db import codec, fetching, free_space
 from avfs_store.db.cache import Cache
 from avfs_store.db.database import Database, Txn
 from avfs_store.db.ids import Kind, ObjectId, Reference, short
@@ -116,6 +116,7 @@ class Reader:
         self.db = db
         self._records: Cache[Any] = sharing._records if sharing else Cache(cache)
         self._chunks: Cache[bytes] = sharing._chunks if sharing else Cache(_CHUNK_CACHE)
+        self._collected_at = 0
 
     def load(self, kind: Kind, object_id: ObjectId) -> bytes:
         """Read an object's plain bytes from disk, and verify them against its id."""
@@ -164,6 +165,17 @@ class Reader:
 
     def forget_chunks(self) -> None:
         self._chunks.clear()
+
+    def forget_collected_pages(self) -> None:
+        """Empty the cache of pages if a collection has ended since the last call.
+
+        A collected page may come back as a marker, and what is below it gets markers only once it is fetched.
+        """
+        with self.db.read() as txn:
+            collected_at = txn.counter(free_space.COLLECTED_AT)
+        if collected_at != self._collected_at:
+            self._records.clear()
+            self._collected_at = collected_at
 
     def chunk(self, object_id: ObjectId) -> bytes:
         """Read a chunk through the cache, because a read that ends inside it will need it again soon."""

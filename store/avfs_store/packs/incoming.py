@@ -89,6 +89,8 @@ class Receiver(Writer):
                         raise Unavailable("an object was collected just as it was needed", "try again")
                     txn.put(Table.OBJECTS, object_id, marker.location(kind))
                     marked.append(object_id)
+                    # A page cached before it was collected must be fetched, since only that marks what is below it.
+                    self._records.discard(object_id)
             self._lease.keep(txn, references)
         if marker == Marker.UNFETCHED:
             self.db.newly_unfetched.extend(marked)
