@@ -9,6 +9,7 @@ from avfs_daemon.remotes.past import History
 from avfs_daemon.remotes.pointers import Log, Published, Roots
 from avfs_store.db.cache import Cache
 from avfs_store.db.ids import IdSet, Kind, ObjectId, Reference
+from avfs_store.history.commits import State
 from avfs_store.packs import incoming
 from avfs_store.packs.incoming import VerifiedObject
 
@@ -59,6 +60,10 @@ class Marking:
         for frame in self._finder.frames(key for key in names if key not in self._reached):
             self._keep_spare(frame)
         self._mark_pages([state for each in workspaces for state in self._mark_commits(each.roots, each.records, None)])
+
+    def mark_state(self, state: State) -> None:
+        """Mark the files and keys of one state."""
+        self._mark_pages(list(state.references()))
 
     def _mark_commits(self, roots: Roots, records: Log, pruned: frozenset[ObjectId] | None) -> list[Reference]:
         """Mark all but the files, and return the roots of the states that are kept."""

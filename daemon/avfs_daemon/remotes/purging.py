@@ -1,18 +1,21 @@
 """Taking a purged file out of a remote: out of every fork there, whichever host owns it, and out of their rows."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from avfs_common.errors import Damaged
+from avfs_common.errors import Damaged, quoted
 from avfs_common.masking import PhraseMasker
-from avfs_daemon.remotes import hints, listing, pack_writer, past
+from avfs_daemon.remotes import hints, host_records, listing, pack_writer, past
 from avfs_daemon.remotes.collector import Collector, Erasure
 from avfs_daemon.remotes.context import RemoteContext
 from avfs_daemon.remotes.conversion import converted_views
 from avfs_daemon.remotes.finder import Finder
 from avfs_daemon.remotes.inventory import inventory
-from avfs_daemon.remotes.past import Past
+from avfs_daemon.remotes.marking import Marking
+from avfs_daemon.remotes.past import History, Past
+from avfs_daemon.remotes.pointers import Roots
 from avfs_daemon.remotes.remote_reader import RemoteReader
 from avfs_store.db.ids import IdSet, ObjectId
 from avfs_store.db.objects import Reader
@@ -39,23 +42,56 @@ class RemotePurge:
         self._check_cancelled = check_cancelled
         self._reader = RemoteReader(context.reader, finder)
         self._states: dict[str, list[State]] = {}  # each with the first workspace that keeps it
+        self._commits: set[ObjectId] = set()  # the family's, also those that are pruned
+        self._seen: set[ObjectId] = set()  # the commits of `_states`
 
     def states(self) -> Iterator[tuple[Reader, State]]:
         """Yield each state that the family keeps there. Some are pruned on this host, or were made on another."""
-        reader, seen = self._reader, set[ObjectId]()
         for published in listing.every(self._finder.bucket):
-            if not published.is_within(self._family):
-                continue
-            self._check_cancelled()
-            history, given = Past(self._finder, published).history(), published.manifest
-            reader.values |= history.commits
-            kept = {given.head, *named_commits(reader, given.names)}
-            whole = {key: commit.state for key, commit in commits.ancestors(reader, *kept) if key not in seen}
-            whole = {key: state for key, state in whole.items() if key in kept or key not in history.pruned}
-            seen.update(whole)
-            reader.prefetch_absent(state.root.content for state in whole.values() if state.root.content)
-            self._states[published.name] = list(whole.values())
-            yield from ((reader, state) for state in whole.values())
+            if published.is_within(self._family):
+                self._states[published.name] = self._new_states(
+                    published.roots, Past(self._finder, published).history()
+                )
+        for host, state in self._pinned_states():
+            self._states.setdefault(f"the pin of host {quoted(host)} on", []).append(state)
+        return ((self._reader, state) for states in self._states.values() for state in states)
+
+    def _new_states(self, roots: Roots, history: History) -> list[State]:
+        """Return the states that some roots keep, except those that were returned before."""
+        self._check_cancelled()
+        reader = self._reader
+        reader.values |= history.commits
+        kept = {roots.head, *named_commits(reader, roots.names)}
+        whole = {key: commit.state for key, commit in commits.ancestors(reader, *kept) if key not in self._seen}
+        self._commits.update(whole)
+        whole = {key: state for key, state in whole.items() if key in kept or key not in history.pruned}
+        self._seen.update(whole)
+        reader.prefetch_absent(state.root.content for state in whole.values() if state.root.content)
+        return list(whole.values())
+
+    def _pinned_states(self) -> Iterator[tuple[str, State]]:
+        """Yield the states that the family has pruned or deleted but that a pin still keeps, each with its host."""
+        marking = Marking(self._finder, self._check_cancelled)
+        for record in host_records.every(self._finder.bucket).values():
+            for state in (state for pin in record.pins for state in self._states_of_pin(pin)):
+                marking.mark_state(state)
+                if marking.missing:  # The pin has lapsed once, and lost this state to a collection.
+                    marking = Marking(self._finder, self._check_cancelled)
+                else:
+                    yield record.host, state
+
+    def _states_of_pin(self, pin: Roots) -> list[State]:
+        """Return a pin's new states if it is on the family. It names no workspace, so its commits have to tell."""
+        self._check_cancelled()
+        with suppress(Damaged):
+            history = past.read_history(self._finder, pin.history)
+            self._reader.values |= history.commits
+            made_by_it = (
+                commit.workspace_id == self._family for _, commit in commits.first_parents(self._reader, pin.head)
+            )
+            if pin.head in self._commits or any(made_by_it):
+                return self._new_states(pin, history)
+        return []
 
     def other_paths(self, purged: bytes, chunks: frozenset[ObjectId]) -> Iterator[Holder]:
         """Yield files and keys outside the path `purged` that have some of its chunks. Call after `states`."""

@@ -46,7 +46,7 @@ class PushOptions(NamedTuple):
     # The rest is for this push alone.
     allow_secrets: bool = False
     repair: bool = False  # read all of the workspace in the remote, and send again what is lost or damaged
-    rewrite: bool = False  # bring a prune or a purge to the remote
+    rewrite: bool = False  # bring a prune to the remote
 
     def check(self) -> None:
         if self.sync and self.auto is False:

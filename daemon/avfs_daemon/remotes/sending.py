@@ -25,7 +25,7 @@ from avfs_store.history import commits, names, workspaces
 from avfs_store.history.names import NAMES
 from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.maintenance import object_graph
-from avfs_store.packs import outgoing, replicated_tables
+from avfs_store.packs import outgoing, replicated_tables, row_redaction
 from avfs_store.packs.outgoing import Base, Plan
 from avfs_store.packs.remote_links import LINKS
 from avfs_store.packs.replicated_tables import Marks
@@ -180,7 +180,11 @@ class Sender:
                 replicated_tables.encode_rows(db, workspace, marks | {"events": start}, marks | {"events": end})
                 for start, end in _lost_events(repair)
             ]
-        return chain(*lost, replicated_tables.encode_rows(db, workspace, since, marks))
+        rows = chain(*lost, replicated_tables.encode_rows(db, workspace, since, marks))
+        if self._current and self._shipment.rewrite and not (repair and repair.lost_rows):
+            sent = Past(self._finder, self._current).rows()
+            return row_redaction.as_redacted_in((one.payload for one in sent), rows)
+        return rows
 
     def _write_logs(
         self, writer: PackWriter, blank: Published, history: Log, plan: Plan, rows: Iterator[bytes]

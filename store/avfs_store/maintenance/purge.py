@@ -10,13 +10,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from blake3 import blake3
 from msgspec.structs import replace
 
 from avfs_common.errors import Damaged, NotFound, Purged, Reason, quoted
 from avfs_store.db import free_space
 from avfs_store.db.database import Database, Txn
-from avfs_store.db.ids import IdSet, Kind, ObjectId, WorkspaceId
+from avfs_store.db.fetching import NotFetched
+from avfs_store.db.ids import IdSet, Kind, ObjectId, WorkspaceId, identify
 from avfs_store.db.objects import Marker, Reader
 from avfs_store.db.pacing import Pace
 from avfs_store.db.tables import Table
@@ -82,6 +82,8 @@ class Purge:
     ) -> None:
         """`elsewhere` are further states of the family, each with a reader for it, such as those in a remote."""
         self._db, self._reader, self._pace = db, Reader(db), pace
+        self._offline_reader = Reader(db, self._reader)
+        self._offline_reader.fetches = False
         self._family, self._path = {workspace.id: workspace for workspace in family}, path
         self._redactor = redaction.Redactor()
         self._chunks: set[ObjectId] = set()
@@ -182,7 +184,7 @@ class Purge:
                 with suppress(Purged, Damaged):
                     self._redactor.learn(data := files.read(reader, entry, 0, redaction.MAX_FILE_BYTES))
                     if len(data) == entry.size:
-                        self._hashes[entry.size].add(blake3(data).digest())
+                        self._hashes[entry.size].add(identify(Kind.CHUNK, data))
                 self._pace()
         return exists
 
@@ -224,6 +226,13 @@ class Purge:
         chunks = {extent.chunk for extent in files.extents(self._reader, file)}
         if file.size in self._hashes and not chunks <= self._chunks:
             with suppress(Purged, Damaged):
-                if blake3(files.read(self._reader, file)).digest() in self._hashes[file.size]:
+                if self._hash_of(file) in self._hashes[file.size]:
                     self._chunks |= chunks
         return not self._chunks.isdisjoint(chunks)
+
+    def _hash_of(self, file: Entry) -> ObjectId:
+        """Return the id that a file's bytes have as one chunk. An evicted file of one chunk is not fetched."""
+        try:
+            return identify(Kind.CHUNK, files.read(self._reader if file.paged else self._offline_reader, file))
+        except NotFetched:
+            return file.content
