@@ -9,7 +9,7 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from avfs_common.errors import FailedPrecondition, InvalidArgument
-from avfs_common.remote_settings import normal_url
+from avfs_common.remote_settings import normal_options, normal_url
 from avfs_daemon.config import Config
 from avfs_daemon.lifecycle.create_and_delete import Lifecycle
 from avfs_daemon.remotes import inventory, logins, named_remotes
@@ -107,21 +107,29 @@ class RemoteContext:
     ) -> Bucket:
         """Open the remote that a request names. With a URL, its options and key go over those that are saved.
 
-        Of several remotes with that URL, `usual_url` is meant unless the request says otherwise.
+        Of several remotes with that URL, `usual_url` is meant unless the request has a tag or names a server.
         """
         found = named_remotes.resolve(self.config, logins.untagged(given.url))
+        tagged_url = found.url + tag if (tag := logins.tag_of(given.url)) else ""
+        if tagged_url:
+            logins.check_tag(tagged_url, self._logins(found.url), self._links(found.url))
         if found.name:
-            bucket = self._open_named(found, given, meter, create=create)
+            bucket = self._open_named(found, given, meter, create=create and not tagged_url)
         else:
-            usual_url = usual_url if logins.untagged(given.url) == given.url else given.url
             saved, asked = self._logins(found.url), logins.with_server_of_profile(found.url, given.options)
-            known = logins.meant(saved, asked, usual_url) or Access(found.url)
+            known = logins.meant(saved, asked, tagged_url or usual_url) or Access(found.url)
+            create = create and tagged_url in ("", known.url)
             options = {key: value for key, value in (known.options | asked).items() if value}
             access, keys = Access(found.url, options, known.key), [login.key for login in saved if login.key]
             storage = self.storage(access, meter, create=create)
             bucket = Bucket(access, storage, secret=given.secret, create=create, keys=keys)
         with self._naming:
             url = logins.own_url(bucket.access, self._logins(found.url), self._links(found.url))
+            if tagged_url not in ("", url):
+                raise InvalidArgument(
+                    f"the tag means {tagged_url}, but the endpoint or account leads to {url}",
+                    "name the tagged remote's server with --option, which wins over the shell's variables",
+                )
             bucket.access = replace(bucket.access, url=url)
             if remember:
                 self.keyring.remember(replace(bucket.access, options={}) if found.name else bucket.access)
@@ -138,7 +146,9 @@ class RemoteContext:
 
     def _logins(self, plain_url: str) -> list[Access]:
         self.keyring.recall(plain_url)  # If it is damaged, it may have had a key, and must not pass for absent.
-        return [login for login in self.keyring.every() if logins.untagged(login.url) == plain_url]
+        found = [login for login in self.keyring.every() if logins.untagged(login.url) == plain_url]
+        # The first release kept options under whichever of their names they were given.
+        return [replace(login, options=normal_options(plain_url[:2], login.options)) for login in found]
 
     def _links(self, plain_url: str) -> Iterator[Link]:
         with self.db.read() as txn:

@@ -7,6 +7,7 @@ has the start of its id as a tag, as in `s3://bucket/agents#1f0c9a2e`.
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from avfs_common.errors import InvalidArgument
 from avfs_daemon.remotes import aws_profiles
 from avfs_daemon.remotes.credentials import Access
 from avfs_store.packs.remote_links import Link
@@ -17,6 +18,20 @@ _SERVER_OPTIONS = ("endpoint", "base_url", "account_name")
 
 def untagged(url: str) -> str:
     return _TAG.sub("", url)
+
+
+def tag_of(url: str) -> str:
+    """Return a URL's tag with its `#`, or an empty text."""
+    return url[len(untagged(url)) :]
+
+
+def check_tag(tagged_url: str, logins: Sequence[Access], links: Iterable[Link]) -> None:
+    """Raise unless this host keeps a remote under a tagged URL."""
+    if tagged_url not in [*(login.url for login in logins), *(link.url for link in links)]:
+        raise InvalidArgument(
+            f"this host has no remote with the tag of {tagged_url}",
+            "leave out the '#' and what follows, and name the server with --option endpoint=URL",
+        )
 
 
 def with_server_of_profile(url: str, given: Mapping[str, str]) -> dict[str, str]:

@@ -24,7 +24,7 @@ def fetched(
 ) -> Iterator[Revision]:
     """Give a revision of the remote, which by default is the target's. Its workspace is a stand-in with no records."""
     name, selector = revisions.parse(revision)
-    finder, _ = core.remotes.connect(name, None if given.url else core.remotes.link(target), given, Meter())
+    finder, _ = core.remotes.connect(name, core.remotes.link(target), given, Meter())
     past = Past(finder, View(finder, name).required())
     commit_id = remote_revisions.resolve(RemoteReader(core.reader, finder), past, selector)
     history = past.history()

@@ -86,3 +86,40 @@ def test_each_remote_of_one_url_keeps_what_the_host_has_evicted(client, other, s
         other.delete_from_bucket(url, ws.name, options=server.options())
         other.gc_bucket(url, grace=0, options=server.options())
         assert contents(ws) == files
+
+
+def tag_of(ws):
+    return next(event.detail for event in ws.events() if event.kind == "push").partition("#")[2]
+
+
+def test_a_tag_never_leads_to_another_remote(client, servers, url):
+    for name, server in zip(("one", "two"), servers, strict=True):
+        (ws := client.create(name, mount=False)).push(url, options=server.options(), remote_name="ws")
+    tag, before = tag_of(ws), dict(servers[0].objects)
+    for wrong, options in ((f"{url}#{tag}", servers[0].options()), (f"{url}#00000000", {})):
+        with pytest.raises(avfs.InvalidArgument, match="tag"):
+            client.delete_from_bucket(wrong, "ws", options=options)
+    assert client.list_bucket(f"{url}/#{tag}")[0].head == ws.head and servers[0].objects == before
+
+
+def test_a_push_with_a_tag_starts_a_wiped_remote_afresh(client, servers, url):
+    for name, server in zip(("one", "two"), servers, strict=True):
+        (ws := client.create(name, mount=False)).push(url, options=server.options())
+    servers[1].objects.clear()
+    ws.push(f"{url}#{tag_of(ws)}")
+    assert [each.name for each in client.list_bucket(url, options=servers[1].options())] == ["two"]
+
+
+def test_a_url_that_only_looks_tagged_makes_no_remote(client, folder, tmp_path):
+    with pytest.raises(avfs.InvalidArgument, match="tag"):
+        client.create("ws", mount=False).push(f"{folder.url}#20240101")
+    assert not (tmp_path / "remote").exists()
+
+
+def test_a_merge_that_names_no_endpoint_goes_to_the_workspaces_own(client, other, servers, url):
+    for name, server in zip(("one", "two"), servers, strict=True):
+        (ws := client.create(name, mount=False)).push(url, options=server.options())
+    files = fill(fork := other.fork_remote("two", "fork", url, options=servers[1].options(), mount=False))
+    fork.push()
+    ws.merge_remote("fork", url)
+    assert contents(ws) == files

@@ -9,6 +9,7 @@ import pytest
 import avfs
 from tests.support.daemons import Daemon
 from tests.support.installs import Install, unpack_first_release
+from tests.support.s3 import KEYS
 from tests.support.store import noise
 
 pytestmark = pytest.mark.alone
@@ -116,3 +117,18 @@ def test_a_plain_push_repairs_what_the_release_left_damaged(daemon, other, relea
     for host in [other] if upgraded else [other, released]:
         copy = host.pull("ws", folder.url, mount=False)
         assert (copy.read("d/1"), calls_and_events(copy)) == (ws.read("d/1"), calls_and_events(ws))
+
+
+@pytest.mark.outside
+def test_a_login_of_the_release_is_found_under_any_name_of_its_options(daemon, s3, tmp_path):
+    install = Install(daemon, tmp_path / "site-packages")
+    install.put(unpack_first_release(tmp_path))
+    daemon.run("list")
+    server = f"--option=endpoint_url={s3.options['endpoint']}"
+    keys = [f"--option={name}={value}" for name, value in KEYS.items()]
+    daemon.run("create", "ws", "--no-mount")
+    daemon.run("push", "ws", s3.url, server, *keys, "--option=allow_http=true")
+    daemon.stop()
+    install.put()
+    daemon.run("push", "ws", s3.url, server)
+    assert [each.name for each in daemon.client.list_bucket(s3.url)] == ["ws"]
