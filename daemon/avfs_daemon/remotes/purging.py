@@ -53,7 +53,7 @@ class RemotePurge:
                     published.roots, Past(self._finder, published).history()
                 )
         for host, state in self._pinned_states():
-            self._states.setdefault(f"the pin of host {quoted(host)} on", []).append(state)
+            self._states.setdefault(f"what host {quoted(host)} has pinned", []).append(state)
         return ((self._reader, state) for states in self._states.values() for state in states)
 
     def _new_states(self, roots: Roots, history: History) -> list[State]:
