@@ -15,7 +15,7 @@ from avfs_store.db.ids import ObjectId, WorkspaceId
 from avfs_store.db.objects import Reader
 from avfs_store.db.tables import Table, key_number
 from avfs_store.history import calls, workspaces
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import named_commits
 from avfs_store.history.workspaces import Pointer, Workspace
 
 KEPT_NS = 86400 * 10**9
@@ -70,7 +70,7 @@ def protected_commits(reader: Reader, txn: Txn) -> Iterator[ObjectId]:
     """Yield the commits that must not be pruned: heads, named snapshots, and the starts of open calls."""
     for record in every(txn):
         yield record.pointer.head
-        yield from (item.commit for item in NAMES.items(reader, record.pointer.names))
+        yield from named_commits(reader, record.pointer.names)
         for table, key, _ in record.rows:
             if table == Table.PENDING_CALLS and (call := calls.get(txn, record.workspace.id, key_number(key))):
                 yield call.before

@@ -12,7 +12,7 @@ from avfs_store.db.objects import Reader
 from avfs_store.db.pacing import Pace
 from avfs_store.db.tables import Table, number_key
 from avfs_store.history import calls, commits, deleted, host_folders, turns, workspaces
-from avfs_store.history.names import NAMES
+from avfs_store.history.names import named_commits
 from avfs_store.history.workspaces import Pointer, Workspace
 from avfs_store.maintenance.usage import weigh
 from avfs_store.records import events
@@ -106,7 +106,7 @@ class Pruning:
             self._protected.update(call.before for call in calls.pending(txn, WorkspaceId(key)))
             self._protected.update(turns.open_starts(txn, WorkspaceId(key)))
             if earlier is None or earlier.names != pointer.names:
-                self._protected.update(item.commit for item in NAMES.items(self._reader, pointer.names))
+                self._protected.update(named_commits(self._reader, pointer.names))
             waiting = [pointer.head] if planned else []
             while waiting:
                 self._protected.add(commit_id := waiting.pop())

@@ -64,16 +64,16 @@ def _key(name: str, row: bytes) -> Hashable:
 
 def _with_texts_of(sent: bytes, name: str, row: bytes) -> bytes:
     """Return a row with the texts that were sent. A call or a turn may have ended since, and keeps that end."""
-    if name != "calls":
-        if name == "journals" or not holds_turns(row):
-            return sent
+    if name == "calls":
+        call, theirs = decoded(row, Call, "a call"), decoded(sent, Call, "a call")
+        ended = call if theirs.status == Status.PENDING else theirs
+        return msgspec.msgpack.encode(
+            replace(call, input=theirs.input, command=theirs.command, output=ended.output, error=ended.error)
+        )
+    if name != "journals" and holds_turns(row):
         ours, prompt = decoded(row, TurnRow, "a turn"), decoded(sent, TurnRow, "a turn").turn.prompt
         return msgspec.msgpack.encode(replace(ours, turn=replace(ours.turn, prompt=prompt)))
-    call, theirs = decoded(row, Call, "a call"), decoded(sent, Call, "a call")
-    ended = call if theirs.status == Status.PENDING else theirs
-    return msgspec.msgpack.encode(
-        replace(call, input=theirs.input, command=theirs.command, output=ended.output, error=ended.error)
-    )
+    return sent
 
 
 def _redacted_row(name: str, row: bytes, masker: PhraseMasker) -> bytes:
