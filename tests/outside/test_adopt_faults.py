@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
-from pathlib import Path
 
 import pytest
 
@@ -73,23 +72,6 @@ def test_a_release_that_is_killed_at_any_step_is_finished_by_the_next(client, fo
         if not killed:
             break
     assert number > 10
-
-
-def test_an_adopted_folder_outlasts_idleness_and_comes_back_with_the_daemon(daemon, tmp_path):
-    Path(daemon.home.config).write_text('[mounts]\nidle_timeout = "0.2s"\n')
-    (folder := tmp_path / "shop").mkdir()
-    (folder / "a").write_text("a")
-    ws = daemon.client.adopt(folder)
-    try:
-        other = daemon.client.create("other").path
-        wait_until(lambda: not other.exists())
-        assert folder.is_mount()
-        daemon.stop()
-        assert os.listdir(folder) == [placeholder.NOTE]
-        daemon.run("daemon", "start")
-        assert (folder / "a").read_text() == "a"
-    finally:
-        daemon.run("release", ws.name)
 
 
 def test_an_ordinary_user_can_adopt_and_release():

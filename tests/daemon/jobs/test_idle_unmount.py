@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from avfs_common import placeholder
 from tests.support.daemons import Daemon, wait_until
+
+pytestmark = pytest.mark.alone
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +69,20 @@ def test_a_workspace_that_is_used_in_any_way_stays_mounted(idling):
         assert {worker.workspace for worker in idling.client.status().workers} == {"held", "calling", "bound", "read"}
     os.close(held)
     wait_until(lambda: all(is_idle(idling, name) for name in ("held", "bound", "read")))
+
+
+def test_an_adopted_folder_outlasts_idleness_and_comes_back_with_the_daemon(daemon, tmp_path):
+    Path(daemon.home.config).write_text('[mounts]\nidle_timeout = "0.2s"\n')
+    (folder := tmp_path / "shop").mkdir()
+    (folder / "a").write_text("a")
+    ws = daemon.client.adopt(folder)
+    try:
+        other = daemon.client.create("other").path
+        wait_until(lambda: not other.exists())
+        assert folder.is_mount()
+        daemon.stop()
+        assert os.listdir(folder) == [placeholder.NOTE]
+        daemon.run("daemon", "start")
+        assert (folder / "a").read_text() == "a"
+    finally:
+        daemon.run("release", ws.name)
