@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -27,14 +28,17 @@ class Network:
 
     def _popen(self, command):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(command, env=self._environment, text=True, **pipes)
+        return subprocess.Popen(command, env=self._environment, text=True, process_group=0, **pipes)
 
     def run(self, *command):
         return subprocess.run([*self._inside, *command], env=self._environment, capture_output=True, timeout=60)
 
+    def start(self, arguments):
+        self._started.append(self._popen([*self._inside, AVFS, "nfs", "--json", *shlex.split(arguments)]))
+        return self._started[-1]
+
     def serve(self, arguments):
-        server = self._popen([*self._inside, AVFS, "nfs", "--json", *shlex.split(arguments)])
-        self._started.append(server)
+        server = self.start(arguments)
         server.record = json.loads(server.stdout.readline() or pytest.fail(server.stderr.read()))
         return server
 
@@ -141,6 +145,22 @@ def test_nothing_is_left_running_when_the_command_ends(network, ws, how):
     assert server.wait(30) == (0 if how == signal.SIGINT else -how)
     wait_until(lambda: not any(map(is_running, below)))
     ws.unmount()
+
+
+def test_ctrl_c_while_the_server_starts_ends_it_quietly(network):
+    server = network.start("ws")
+    children = Path(f"/proc/{server.pid}/task/{server.pid}/children")
+    supervisor = Path("/proc", wait_until(children.read_text).strip())
+
+    def is_importing():
+        """Python has chosen what the signal does, which it does first of all."""
+        masks = re.findall(r"Sig(?:Ign|Cgt):\t(\w+)", (supervisor / "status").read_text())
+        return any(int(mask, 16) >> (signal.SIGINT - 1) & 1 for mask in masks)
+
+    wait_until(lambda: b"supervisor" in (supervisor / "cmdline").read_bytes() and is_importing())
+    os.killpg(server.pid, signal.SIGINT)
+    assert "Traceback" not in server.stderr.read()
+    assert server.wait(30) == 0
 
 
 def test_serving_keeps_only_that_workspace_in_use(network, ws, client):

@@ -36,7 +36,8 @@ def serve(
 
     `current_id` asks the daemon for the id of the workspace that has the export's name.
     """
-    command = child_process.command("avfs._nfs.supervisor")
+    # Ctrl-C reaches this command too, which then ends the supervisor.
+    command = ["env", "--ignore-signal=INT", *child_process.command("avfs._nfs.supervisor")]
     if os.geteuid() != 0:
         on_notice("starting the server with sudo, because only root may open files by handle")
         command = ["sudo", "--", *command]

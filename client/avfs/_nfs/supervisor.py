@@ -8,7 +8,6 @@ import ctypes
 import fcntl
 import json
 import os
-import signal
 import socket
 import struct
 import subprocess
@@ -160,9 +159,9 @@ def _read_until_ready(log: Iterator[str]) -> None:
 
 
 def _main() -> None:
-    fields, os.environ["PATH"] = json.loads(sys.stdin.readline())
-    # Ctrl-C reaches the command too, which then closes our input.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not (line := sys.stdin.readline()):
+        return
+    fields, os.environ["PATH"] = json.loads(line)
     try:
         _serve(Export(*fields), threading.Event())
     except OSError as error:
