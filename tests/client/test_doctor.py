@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 import avfs
 from tests.support.daemons import AVFS, sh
-from tests.support.other_user import other_user
+from tests.support.other_user import NOBODY, other_user
 
 
 def test_doctor_starts_no_daemon_and_finds_a_running_one(daemon):
@@ -111,3 +112,24 @@ def test_doctor_asks_for_no_container_rights_when_fusermount_only_cannot_become_
     with other_user() as run:
         printed = run(f"{start} python -c 'import avfs._doctor as doctor; print(doctor._mounting_cure())'")
     assert cure in printed and "SYS_ADMIN" not in printed
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can damage a host in a mount namespace")
+@pytest.mark.parametrize(
+    ("damage", "check", "cure"),
+    [
+        ("chmod 600 ../stage/fuse", "fuse", "run 'sudo chmod 666 /dev/fuse'$"),
+        ("mount --bind /dev/null /dev/fuse", "fuse", "run 'sudo modprobe fuse'"),
+        (
+            "echo 'passwd: files' > files; mount --bind files /etc/nsswitch.conf; mount --bind /dev/null /etc/passwd",
+            "mounting",
+            f"fusermount3 needs a name for user {NOBODY}",
+        ),
+        ("mkdir avfs", "disk", f"run 'sudo chown -R {NOBODY} /.*/home/avfs', or "),
+    ],
+    ids=["closed device", "other device", "nameless user", "home made under sudo"],
+)
+def test_doctor_names_the_narrowest_cure_to_an_ordinary_user(damage, check, cure):
+    with other_user() as run:
+        printed = run("avfs doctor --json || true", first=damage)
+    assert re.match(cure, failures(map(json.loads, printed.splitlines()))[check]["cure"])

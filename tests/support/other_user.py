@@ -17,7 +17,7 @@ def other_user():
     """Gives a function that runs a shell script as that user, with `avfs` on PATH, and gives its output.
 
     The script's daemon is stopped when it ends. Started by root, it runs in a mount namespace of its own, where a
-    /dev/fuse is open to all and this Python can be read; the host's stay as they are.
+    /dev/fuse is open to all and this Python can be read; the host's stay as they are. Root runs `first` there.
     """
     with tempfile.TemporaryDirectory(prefix="avfs-") as name:
         folder = Path(name)
@@ -26,13 +26,13 @@ def other_user():
         home.mkdir()
         env = {"HOME": str(home), "AVFS_HOME": str(home / "avfs"), "PATH": f"{Path(AVFS).parent}:/usr/bin:/bin"}
 
-        def run(script):
+        def run(script, first=""):
             script = f"trap 'cd /; avfs daemon stop >/dev/null' EXIT\n{script}"
             if os.geteuid() != 0:
                 return sh(script, home, env=env)
             os.chown(home, NOBODY, NOBODY)
             drop = f"exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups bash -euc {shlex.quote(script)}"
-            inside = "\n".join([*_preparations(folder / "stage"), drop])
+            inside = "\n".join([*_preparations(folder / "stage"), first, drop])
             return sh(f"unshare --mount --propagation private bash -euc {shlex.quote(inside)}", home, env=env)
 
         yield run
