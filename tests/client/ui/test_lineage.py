@@ -91,6 +91,6 @@ def test_a_parent_that_the_token_hides_is_not_called_deleted(ws, page, server, c
         show(page, "fork/review")
         expect(page.locator("#top")).to_contain_text("fork of ws, which is out of this token's reach")
         expect(page.locator(".change")).to_have_count(1)
-        expect(page.get_by_text("Merge into ws")).to_have_count(0)
+        expect(page.get_by_text("Merge all into ws")).to_have_count(0)
         server.state = ServerState(client)
     client.revoke_token(token)

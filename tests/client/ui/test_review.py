@@ -238,7 +238,7 @@ def test_work_that_the_parent_has_too_is_taken_off_the_list_by_a_merge(ws, page)
     for workspace in (ws.fork("fork", mount=False), ws):
         edit(workspace, {"same": "1\n"})
     show(page, "fork/review")
-    page.get_by_text("Merge into ws").click()
+    page.get_by_text("Merge all into ws").click()
     confirm(page)
     expect(page.locator("#toast")).to_contain_text("ws had these changes already")
     expect(page.get_by_text("Nothing is unapplied")).to_be_visible()

@@ -81,7 +81,7 @@ export async function review({ ws, parameters: { offset, find, path, line, split
   };
   return h("div.page.review", {},
     h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)),
-      workspaceNamed(work.parent) && actionButton(`Merge into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
+      workspaceNamed(work.parent) && actionButton(`Merge all into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
     work.git_commits > 0 && h("p.notice", {}, `It includes ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
     ignoredNote(work),
     ticks?.bar,
