@@ -28,7 +28,7 @@ test-outside: venv-dev ## run avfs with other people's programs, at pinned versi
 	@scripts/install-system-packages tests
 	@scripts/install-system-packages outside
 	@scripts/build-typescript
-	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal -m outside $(ARGS)
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal -m 'outside and not alone' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
 	$(if $(ARGS),,scripts/test-frameworks -k 'not (makers_suite and remote)' --numprocesses $$(($$(nproc) + 1)) --dist worksteal)
 	$(if $(ARGS),,scripts/test-ray)

@@ -63,6 +63,7 @@ def test_nothing_is_evicted_if_the_pin_cannot_be_written(daemon, folder):
     assert not daemon.client.usage().evicted
 
 
+@pytest.mark.alone
 def test_after_an_upgrade_the_remote_must_be_upgraded_and_a_released_worker_can_stay(
     daemon, programs, folder, tmp_path
 ):
