@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import unquote
 
 from dotenv.parser import parse_stream
@@ -19,7 +20,9 @@ MAX_FILE_BYTES = 1 << 20
 _SHORTEST_PART = 8
 _SHORTEST_WHOLE = 4
 _VALUE = re.compile(r"""[=:]\s*["']?(.*?)["']?[,;]?$""")
-_QUOTED = re.compile(r""""([^"]*)"(?!\s*:)|'([^']*)'(?!\s*:)""")
+# Keys are matched too, or the quote that ends a key would be taken for the start of a value.
+_QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)')(\s*:)?""")
+_JSON_STRING = re.compile(r"""("(?:[^"\\]|\\.)*+"?)(\s*:)?""")
 _URL_PASSWORD = re.compile(r"://[^\s:/]*:([^\s/]+)@")
 _NODE_ASSIGNMENT = re.compile(
     r"""
@@ -47,7 +50,8 @@ class Redactor:
         for line in list(parts):
             start = line[:4096]
             parts.update(match[1] for match in map(_VALUE.search, {start, start.partition(" #")[0].rstrip()}) if match)
-            parts.update(double or single for double, single in _QUOTED.findall(line))
+            parts.update(double or single for double, single, colon in _QUOTED.findall(line) if not colon)
+            parts.update(_json_values(line))
             for password in _URL_PASSWORD.findall(start):
                 parts.update((password, unquote(password)))
         # Any file, whatever its name. `dotenv_values` would keep one value for a key, and log each line of other files.
@@ -64,6 +68,15 @@ class Redactor:
     def masker(self) -> PhraseMasker:
         """Return a masker that replaces every phrase learnt so far by `[purged]`."""
         return PhraseMasker(self._phrases, REPLACEMENT)
+
+
+def _json_values(line: str) -> Iterator[str]:
+    """Read a line's JSON strings that are not keys, without their escapes, and each line of those strings."""
+    for string, colon in _JSON_STRING.findall(line):
+        if not colon:
+            with suppress(ValueError):
+                value = json.loads(string).encode(errors="replace").decode()  # It may hold half a surrogate pair.
+                yield from (part.strip() for part in (value, *value.splitlines()))
 
 
 def _values_for_node(text: str) -> Iterator[str]:

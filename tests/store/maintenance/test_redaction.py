@@ -47,6 +47,26 @@ def test_a_value_is_hidden_as_dotenv_reads_it(line, value, encoding):
     assert masker_for(data).text(f"using {value} now") == "using [purged] now"
 
 
+def test_a_value_is_hidden_where_its_line_has_other_keys():
+    masker = masker_for(b"LOGIN = {'user': 'bob', 'password': 'hunter2-secret', 'port': 1}")
+    assert masker.text("password hunter2-secret") == "password [purged]"
+
+
+@pytest.mark.parametrize("layout", [{}, {"separators": (",", ":")}, {"indent": 2}])
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("hunter2-secret", "hunter2-secret"),
+        ('hünter2"\\secret', 'hünter2"\\secret'),
+        ("first-line\nsecond-line\n", "second-line"),
+        ("\ud800\nsecond-line", "second-line"),
+    ],
+)
+def test_a_value_in_json_is_hidden_as_a_program_reads_it(layout, value, shown):
+    masker = masker_for(json.dumps({"user": "bob", "password": value, "port": 1}, **layout).encode())
+    assert masker.text(f"password {shown} now") == "password [purged] now"
+
+
 @pytest.mark.parametrize("password", ["hunter2%40secret", "hunter2@secret"])
 @pytest.mark.parametrize("user", ["shop", ""])
 def test_the_password_in_a_url_is_hidden_where_it_is_quoted_alone(user, password):
