@@ -7,6 +7,10 @@ from itertools import groupby
 from urllib.parse import quote, quote_plus
 
 _SHELL_LETTERS = dict(zip("\a\b\t\n\v\f\r\x1b\\'", "abtnvfrE\\'", strict=True))
+_ECHO_LETTERS = dict(zip(b"abtnvfr\\", b"\a\b\t\n\v\f\r\\", strict=True))
+_NODE_ESCAPES = {code: f"\\x{code:02X}" for code in (*range(0x20), *range(0x7F, 0xA0))} | {
+    ord(character): "\\" + letter for character, letter in zip("\b\t\n\f\r\\", "btnfr\\", strict=True)
+}
 SHORTEST_SECRET = 8
 """In bytes. A shorter value would be found in text that is no secret."""
 
@@ -32,14 +36,20 @@ def _shapes(value: bytes) -> set[bytes]:
         lines = core.splitlines()
         shapes |= {core, b"\n".join(lines), b"".join(lines), b" ".join(core.split()), b"".join(core.split())}
         # To a shell, a carriage return is part of a word.
-        shapes |= {re.sub(rb"[ \t\n]+", b" ", core), core.replace(b"\n", b"")}
+        shapes |= {re.sub(rb"[ \t\n]+", b" ", core), core.replace(b"\n", b""), core.replace(b"\n", b" ")}
+        shapes |= {b" ".join(lines), b"\n".join(line.strip() for line in lines), _trimmed(_echoed(core))}
     return {shape for shape in shapes if len(shape) >= SHORTEST_SECRET} or {value}
+
+
+def _echoed(value: bytes) -> bytes:
+    """Expand escapes as the `echo` of Debian's `sh` does. A private key in JSON has one at the end of each line."""
+    return re.sub(rb"\\([abtnvfr\\])", lambda found: bytes([_ECHO_LETTERS[found[1][0]]]), value)
 
 
 def _forms(value: bytes) -> set[bytes]:
     """Return a value as it is, and as a terminal, JSON, a URL, a shell, Python or Node shows it."""
     escaped = _in_json(value) | _in_url(value) | _in_python(value) | _in_node(value) | _in_dollar_quotes(value)
-    return {value, value.replace(b"\n", b"\r\n"), *_in_shell(value), *map(str.encode, escaped)}
+    return {value, value.replace(b"\n", b"\r\n"), *_in_shell(value), _in_traced_words(value), *map(str.encode, escaped)}
 
 
 def _in_json(value: bytes) -> set[str]:
@@ -53,9 +63,10 @@ def _in_json(value: bytes) -> set[str]:
 
 
 def _in_url(value: bytes) -> set[str]:
-    """Percent-encode a value. Python's `quote` spares slashes, and JavaScript's `encodeURIComponent` other marks."""
+    """Percent-encode a value. Python's `quote` spares slashes, and JavaScript's two functions other marks."""
     in_web_form = quote_plus(value, safe="*").replace("~", "%7E")  # as by `URLSearchParams`, and by Java
-    return {quote_plus(value), in_web_form, *(quote(value, safe=spared) for spared in ("", "/", "!'()*"))}
+    spared = ("", "/", "!'()*", "!'()*#$&+,/:;=?@")
+    return {quote_plus(value), in_web_form, *(quote(value, safe=marks) for marks in spared)}
 
 
 def _in_python(value: bytes) -> set[str]:
@@ -71,8 +82,15 @@ def _in_python(value: bytes) -> set[str]:
 
 def _in_node(value: bytes) -> set[str]:
     """Escape a value as `console.log(process.env)` does, which quotes each line of a long one by itself."""
-    lines = value.decode(errors="replace").split("\n")
-    return {"\\n' +\n    '".join(repr(line)[1:-1] for line in lines)}
+    text = value.decode(errors="replace")
+    by_line = " +\n    ".join(map(_node_quoted, re.split(r"(?<=\n)", text)))
+    return {_node_quoted(text)[1:-1], by_line[1:-1]}
+
+
+def _node_quoted(text: str) -> str:
+    """Put text in the first kind of quotes that it does not hold, or else in single ones."""
+    mark = next((mark for mark in "'\"`" if mark not in text and not (mark == "`" and "${" in text)), "'")
+    return mark + text.translate(_NODE_ESCAPES).replace(mark, "\\" + mark) + mark
 
 
 def _in_shell(value: bytes) -> set[bytes]:
@@ -87,6 +105,17 @@ def _in_shell(value: bytes) -> set[bytes]:
     }
 
 
+def _in_traced_words(value: bytes) -> bytes:
+    """Quote each word of a value by itself, as `set -x` does where the variable is used without quotes."""
+    words = []
+    for word in re.split(r"[ \t\n]+", value.decode(errors="surrogateescape")):
+        if re.search(r"""[!"$&'()*;<>?[\\\]^`{|}]|^[#~]|[:=]~""", word):
+            words.append("'" + word.replace("'", r"'\''") + "'")
+        else:
+            words.append(word if word.isprintable() else "$'" + "".join(map(_dollar_escaped, word)) + "'")
+    return " ".join(words).removeprefix("'").removesuffix("'").encode(errors="surrogateescape")
+
+
 def _in_dollar_quotes(value: bytes) -> set[str]:
     """Escape a value for `$'...'`, where bash puts all of one that it cannot print, and coreutils only those parts.
 
@@ -95,7 +124,11 @@ def _in_dollar_quotes(value: bytes) -> set[str]:
     forms = set()
     for encoding in ("ascii", "utf-8"):
         text = value.decode(encoding, "surrogateescape")
-        forms.add("".join(map(_dollar_escaped, text)))
+        escaped = list(map(_dollar_escaped, text))
+        forms.add("".join(escaped))
+        # Some errors of coreutils, such as mkdir's, have C's escapes. Between curly quotes, a `'` needs none.
+        for changes in ({r"\E": r"\033"}, {r"\E": r"\033", r"\'": "'"}):
+            forms.add("".join(changes.get(each, each) for each in escaped))
         parts = []
         for is_printable, characters in groupby(text, str.isprintable):
             if is_printable:

@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import subprocess
 from urllib.parse import quote
 
@@ -67,6 +68,9 @@ def test_text_that_only_starts_like_json_is_masked_as_text():
         ('"token-0123"\n', "token-0123"),
         ("one-line\r\ntwo-line\r\n", "one-line\ntwo-line"),
         ("one-line\n  two-line\n", "one-line two-line"),
+        ("one-line\n  two-line\n", "one-line   two-line"),
+        ("one-line \n  two-line\n", "one-line\ntwo-line"),
+        ("one-line\\ntwo-line\\n", "one-line\ntwo-line"),
         ("one line\ntwo line\n", "one linetwo line"),
         ("pass/word 0123\n", "pass%2Fword+0123"),
         ('pass"word-0123\n', 'pass\\"word-0123'),
@@ -90,7 +94,7 @@ def test_a_secret_is_replaced_in_what_bash_and_coreutils_print(value, locale):
     script = r"""
         echo $KEY; echo "$KEY" | tr -d "\n"; export -p; echo "${KEY@Q}"
         printf "%q\n" "$KEY" "Bearer $KEY" $'\n'"$KEY"
-        cat -- "$KEY"
+        cat -- "$KEY"; mkdir -- "/dev/null/$KEY"
         set -x; : "$KEY"
     """
     environment = {"KEY": value, "LC_ALL": locale}
@@ -109,6 +113,7 @@ def test_a_secret_is_replaced_in_what_bash_and_coreutils_print(value, locale):
         lambda value: repr(json.dumps(value)[1:-1]),
         lambda _: "first%27s+%22a%2Fb%2Bc%22%28%21%29%C3%A9second",  # from URLSearchParams
         lambda _: "first's%20%22a%2Fb%2Bc%22(!)%C3%A9second",  # from encodeURIComponent
+        lambda _: "first's%20%22a/b+c%22(!)%C3%A9second",  # from encodeURI
     ],
 )
 def test_a_secret_is_replaced_in_what_python_and_javascript_print(shown):
@@ -123,3 +128,20 @@ def test_a_secret_is_replaced_in_a_repr_whose_other_text_has_double_quotes():
 def test_a_secret_of_several_lines_is_replaced_where_node_prints_its_environment():
     printed = "{\n  KEY: 'first-line\\n' +\n    'second-line\\n'\n}"
     assert Masker({"KEY": b"first-line\nsecond-line\n"}).text(printed) == "{\n  KEY: '[secret:KEY]\\n'\n}"
+
+
+@pytest.mark.parametrize(
+    "value", ['{\n  "key": "first\\nsecond"\n}', "first-half\r\nsecond-half", "first's #a b=~ c,d second!"]
+)
+def test_a_secret_is_replaced_where_a_trace_splits_it_into_words(value):
+    printed = subprocess.check_output(["bash", "-xfc", ": $KEY"], env={"KEY": value}, stderr=subprocess.STDOUT)
+    assert Masker({"KEY": value.encode()}).mask(printed).replace(b"'", b"") == b"+ : [secret:KEY]\n"
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.parametrize("middle", ["'\"\\", "'\"`\\", "'\"${\\", "\x1b\f\u00a0", "'" + "x" * 80 + '\n"\n'])
+def test_a_secret_is_replaced_in_whichever_quotes_node_chooses(middle):
+    value = f"first{middle}second"
+    printed = subprocess.check_output([shutil.which("node"), "-e", "console.log(process.env)"], env={"KEY": value})
+    masked = Masker({"KEY": value.encode()}).mask(printed)
+    assert b"[secret:KEY]" in masked and b"first" not in masked and b"second" not in masked
