@@ -184,7 +184,11 @@ def _socket(home: Home) -> Finding:
 def _unwritable(*files: str) -> str | None:
     """Find the first path that keeps this user from writing or making one of these files."""
     for file in files:
-        path = _existing(file)
+        path = file
+        while not os.path.lexists(path):
+            path = os.path.dirname(path)
+        if path == file and os.path.islink(file):  # Writing makes the file at which a link points.
+            path = _existing(file := os.path.realpath(file))
         if not os.access(path, os.W_OK) or (path != file and not os.path.isdir(path)):
             return path
     return None
@@ -192,6 +196,8 @@ def _unwritable(*files: str) -> str | None:
 
 def _writing_cure(path: str) -> str:
     cure = "set AVFS_HOME to a folder that you can write"
+    if not os.path.exists(path):
+        return f"it is a symlink to {os.readlink(path)}, which is missing: bring that folder back, or {cure}"
     # As one command under sudo leaves it. A new home would lack the user's workspaces.
     user = os.geteuid()
     if user and os.stat(path).st_uid == 0 and os.stat(os.path.dirname(path)).st_uid == user:

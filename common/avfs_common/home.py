@@ -35,7 +35,9 @@ class Home:
         self.config = os.path.join(self.folder or _xdg("XDG_CONFIG_HOME", ".config"), "config.toml")
 
     def socket_problem(self) -> tuple[str, str] | None:
-        """Return a message and a hint if the socket's path is too long for Linux, or None."""
+        """Return a message and a hint if the socket's path is too long for Linux or is not text, or None."""
+        if any("\udc80" <= character <= "\udcff" for character in self.socket):  # LMDB and gRPC take only text.
+            return f"the socket path {self.socket!r} is not UTF-8", "set AVFS_HOME to a folder with a UTF-8 path"
         length = len(os.fsencode(self.socket))
         if length <= MAX_SOCKET_PATH:
             return None

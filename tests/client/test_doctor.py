@@ -133,3 +133,18 @@ def test_doctor_names_the_narrowest_cure_to_an_ordinary_user(damage, check, cure
     with other_user() as run:
         printed = run("avfs doctor --json || true", first=damage)
     assert re.match(cure, failures(map(json.loads, printed.splitlines()))[check]["cure"])
+
+
+@pytest.mark.parametrize(("name", "check"), [("store", "disk"), ("run", "socket")])
+def test_doctor_names_a_symlink_to_a_folder_that_is_missing(daemon, name, check):
+    home = daemon.folder / "home"
+    home.mkdir()
+    (home / name).symlink_to(home / "other-disk")
+    (finding,) = [finding for finding in avfs.doctor(home=home) if finding.check == check]
+    assert finding.verdict == "failed" and str(home / "other-disk") in finding.cure
+
+
+def test_a_home_whose_path_is_not_utf8_is_refused_by_doctor_and_by_commands(daemon):
+    env = {"AVFS_HOME": str(daemon.folder / os.fsdecode(b"caf\xe9"))}
+    assert "not UTF-8" in daemon.run("doctor", env=env, status=1).stdout
+    assert "not UTF-8" in daemon.run("list", env=env, status=4).stderr
