@@ -84,7 +84,8 @@ class ExportMethods(ChangeMethods):
                 self._connection, self.name, commit, chosen, progress, sealing, newest, allow_secrets, notices, live
             )
             if not allow_secrets:
-                check_export(self._connection, export.revision, chosen)
+                # The audit log is exported whole, whichever revision is named.
+                check_export(self._connection, self.name if chosen == "sqlite" else export.revision, chosen)
             return export
 
         if not isinstance(to, str | bytes | os.PathLike):

@@ -29,6 +29,8 @@ class View(NamedTuple):
     only: WorkspaceId | None
     may_read: Callable[[WorkspaceId], bool]
     after_event: int = 0
+    mask_path: Callable[[bytes], bytes] = bytes
+    """Hides secrets in the paths of `changes`, which come from trees and so were not masked when they were stored."""
 
 
 class Table(NamedTuple):
@@ -104,7 +106,7 @@ def _changes(view: View) -> Rows:
             for change in changes.changes(reader, before, commits.state_of(reader, commit_id).root):
                 for path, old, new, _ in changes.as_listed(change) if change.path else ():
                     kind = "modified" if old and new else "added" if new else "deleted"
-                    yield *origin, kind, _path(path), _size(old), _size(new)
+                    yield *origin, kind, _path(view.mask_path(path)), _size(old), _size(new)
 
 
 def _size(entry: Entry | None) -> int | None:

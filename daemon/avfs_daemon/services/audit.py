@@ -9,6 +9,7 @@ from avfs_daemon.audit.query_session import Query
 from avfs_daemon.audit.tables import TABLES, View
 from avfs_daemon.auth import token_scope
 from avfs_daemon.auth.required_access import rule
+from avfs_daemon.secrets import vault
 from avfs_daemon.services import messages
 from avfs_daemon.services.base import Caller, Service, batches
 from avfs_daemon.services.following import follow
@@ -73,7 +74,7 @@ class Audit(Service):
 
     @rule(reads="workspace", narrows=True)
     def dump_tables(self, request: api.DumpTablesRequest, caller: Caller) -> Iterator[api.DumpTablesResponse]:
-        view = self._view(request.workspace, caller)
+        view = self._view(request.workspace, caller)._replace(mask_path=vault.masker(self.core.db).mask)
         for table in TABLES:
             columns = [api.SqlColumn(name=name, type=kind) for name, kind in table.columns]
             yield api.DumpTablesResponse(table=table.name, columns=columns)

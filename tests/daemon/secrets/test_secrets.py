@@ -85,6 +85,22 @@ def test_a_value_in_a_files_name_is_masked_in_events(client, ws):
     assert {event.path for event in ws.events() if "pin" in str(event.path)} == {"pin-[secret:PIN]"}
 
 
+def test_a_value_in_a_files_name_is_masked_in_the_exported_audit_log(client, ws, tmp_path):
+    client.set_secret("PIN", "4815162342108")
+    (ws.path / "pin-4815162342108").touch()
+    ws.snapshot()
+    exported = ws.export(tmp_path / "log.sqlite").path.read_bytes()
+    assert b"addedpin-[secret:PIN]" in exported and b"4815162342108" not in exported
+
+
+def test_the_audit_log_is_searched_whole_when_an_old_revision_is_exported(shared, client, ws, tmp_path):
+    ws.snapshot(name="old")
+    ws.write("file", b"")
+    ws.snapshot("use 2718281828459")
+    client.set_secret("PIN", "2718281828459")
+    assert "holds the secret PIN" in shared.run("export", "ws@old", "--to", tmp_path / "log.sqlite", status=1).stderr
+
+
 def test_the_log_is_masked(monkeypatch, capfd):
     monkeypatch.setattr(logs, "mask", Masker({"API_KEY": VALUE.encode()}).text)
     logs._Handler(logs.Settings()).emit(logging.makeLogRecord({"msg": f"failed: {VALUE}", "path": VALUE}))
