@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from avfs_common import child_process, extras, mountinfo
+from avfs_common import child_process, mountinfo
 from avfs_common.home import Home
 
 
 def run(home: Home, **question: object) -> Any:
     """Put a question to avfs_daemon.offline, which lists the actions. The daemon must be stopped."""
-    extras.require_daemon()
     return child_process.ask(
         "avfs_daemon.offline",
         question,

@@ -12,6 +12,7 @@ from avfs._api import push
 from avfs._api.daemon import DaemonMethods
 from avfs._progress import OnProgress, Progress
 from avfs._transport import daemon_start
+from avfs_common import extras
 from avfs_common.atomic_write import atomic_file
 from avfs_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Reason, Unavailable, quoted
 from avfs_proto.v1 import space_pb2 as pb
@@ -287,6 +288,7 @@ class SpaceMethods(DaemonMethods):
                 "this needs the daemon stopped, which cannot be done through an address",
                 "stop it, and run this as its user with AVFS_HOME set and no AVFS_ADDRESS",
             )
+        extras.require_daemon()  # Before stopping one that this install could not start again.
         running = daemon_start.is_running(home)
         if running and not force:
             mounts = [str(worker.path) for worker in self.status().workers]

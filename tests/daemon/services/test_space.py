@@ -121,3 +121,11 @@ def test_a_budget_drops_the_oldest_commits_and_only_file_events_are_pruned(daemo
     assert client.prune(keep_events=1).events
     kinds = [event["kind"] for event in daemon.json("events", "ws")]
     assert (kinds.count("snapshot"), "write" in kinds, "prune" in kinds) == (5, False, True)
+
+
+def test_an_install_with_only_the_client_leaves_the_daemon_running_when_asked_to_compact(daemon, monkeypatch):
+    pid = daemon.client.status().pid
+    with monkeypatch.context() as patch, pytest.raises(avfs.Error, match="avfs-client"):
+        patch.setattr("avfs_common.extras.has_daemon", lambda: False)
+        daemon.client.gc(compact=True)
+    assert daemon.pid() == pid
