@@ -38,7 +38,8 @@ class ZipWriter:
         flags = _UTF8_FLAG * _is_non_ascii_utf8(name) | _SIZES_FOLLOW_FLAG * (method == _DEFLATED)
         version = _ZIP64_VERSION if is_large or offset >= _ZIP64_FROM else _VERSION
         shared_fields = struct.pack("<HHHI", version, flags, method, _dos_time(mtime))
-        times = _extra_field(b"UT", struct.pack("<Bi", 1, mtime)) if -(1 << 31) <= mtime < 1 << 31 else b""
+        # Readers take the 32 bits as unsigned if the DOS time is after 2037.
+        times = _extra_field(b"UT", struct.pack("<BI", 1, mtime % (1 << 32))) if -(1 << 31) <= mtime < 1 << 32 else b""
 
         def write_local_header(crc: int, size: int, extra: bytes) -> None:
             self._write(b"PK\3\4" + shared_fields + struct.pack("<IIIHH", crc, size, size, len(name), len(extra)))

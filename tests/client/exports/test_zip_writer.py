@@ -39,3 +39,13 @@ def test_unzip_restores_what_was_written(tmp_path, monkeypatch, zip64_from):
 def test_unzip_lists_more_entries_than_16_bits_can_count(tmp_path):
     write_zip(tmp_path / "x.zip", ((b"%d" % number, FILE, b"") for number in range(66_000)))
     assert len(sh("unzip -Z1 x.zip", tmp_path).split()) == 66_000
+
+
+def test_a_time_after_2037_keeps_its_second_in_any_time_zone(tmp_path):
+    mtime = 2208988801
+    with open(tmp_path / "x.zip", "wb") as file:
+        archive = ZipWriter(file)
+        archive.add(b"late", FILE, mtime, 1, [b"x"])
+        archive.finish()
+    sh("TZ=JST-9 unzip -q x.zip", tmp_path)
+    assert (tmp_path / "late").stat().st_mtime == mtime
