@@ -1,8 +1,10 @@
 """Finding secrets in bytes, text and JSON, and replacing them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
 from avfs_common.secret_forms import forms_of
@@ -24,6 +26,9 @@ class Masker:
         self._placeholder = placeholder
         self._names = {form: name for name, value in values.items() for form in forms_of(value)}
         self.longest = max(map(len, self._names), default=0)
+        # A value of several lines has dozens of forms, and most of them start alike. One search rules those out.
+        alike = (list(forms) for _, forms in groupby(sorted(self._names), lambda form: form[:_PREFIX_BYTES]))
+        self._by_prefix = {os.path.commonprefix(forms): forms for forms in alike}
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -70,7 +75,8 @@ class Masker:
 
     def _candidates(self, data: bytes) -> Iterable[tuple[bytes, str]]:
         """Return the forms that are worth searching `data` for, each with its secret's name."""
-        return self._names.items()
+        found = (forms for prefix, forms in self._by_prefix.items() if prefix in data)
+        return ((form, self._names[form]) for forms in found for form in forms)
 
     def _matches(self, data: bytes) -> Iterator[tuple[int, int, str]]:
         for form, name in self._candidates(data):
@@ -103,7 +109,7 @@ class PhraseMasker(Masker):
         self._placeholder = placeholder
         self._names = dict.fromkeys((phrase.encode() for phrase in phrases), "")
         self.longest = max(map(len, self._names), default=0)
-        self._by_prefix: dict[bytes, list[bytes]] = {}
+        self._by_prefix = {}
         for phrase in self._names:
             self._by_prefix.setdefault(phrase[:_PREFIX_BYTES], []).append(phrase)
 
