@@ -76,7 +76,7 @@ class Leases:
             for workspace_id, link in LINKS.scan(txn):
                 if link.owned and link.lease:
                     leases.setdefault(link.url, {})[workspace_id] = link.lease
-                elif link.standby and not link.owned:
+                if link.standby:  # Also as the owner, since nothing else tells an idle one of a takeover.
                     standbys.setdefault(link.url, []).append((workspaces.by_id(txn, WorkspaceId(workspace_id)), link))
         tasks: dict[Hashable, tuple[Callable[[], None], float]] = {}
         for url, held in leases.items():
@@ -125,6 +125,9 @@ class Leases:
         try:
             bucket = context.open(link.url, Meter())
             current = Pointers(bucket, link.name).current(link.number)
+            if link.owned and current.owner == context.owner_id(workspace):
+                self._standby_errors.pop(workspace.id, None)
+                return
             has_lapsed = (left := takeover.lease_left(bucket, current)) is not None and left <= 0
             if has_lapsed or current.number != link.number:
                 options = PullOptions(False, False, Placement(False, b""), if_lapsed=has_lapsed, only=workspace.id)

@@ -284,3 +284,13 @@ def test_repeating_a_fork_finishes_it_if_the_remote_failed_as_it_was_confirmed(c
         bucket.script = lambda _: None
         remote = fork().remote()
         assert remote.owned and remote.sync and remote.up_to_date
+
+
+def test_a_standby_that_took_over_follows_again_once_the_workspace_is_taken_back(client, template, daemon, folder):
+    standby = daemon.client.pull("template", folder.url, take_over=True, standby=True, mount=False)
+    daemon.stop()
+    client.pull("template", take_over=True)
+    template.write("new", "1")
+    head = template.push().head
+    wait_until(lambda: standby.head == head)
+    assert not standby.remote().owned
