@@ -96,6 +96,7 @@ def undelete(core: Core, record: Deleted, new_name: str, request: Conditions) ->
         receipts.record(txn, request, [back.id])
     core.stale_calls.watch()
     core.pushes.watch()
+    core.leases.watch()
     core.lifecycle.expiry_changed.set()
     if old.mount_path:
         try:

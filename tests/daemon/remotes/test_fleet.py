@@ -294,3 +294,13 @@ def test_a_standby_that_took_over_follows_again_once_the_workspace_is_taken_back
     head = template.push().head
     wait_until(lambda: standby.head == head)
     assert not standby.remote().owned
+
+
+def test_an_undeleted_workspace_has_its_lease_renewed_again(daemon, folder):
+    ws, hosts = daemon.client.create("ws", mount=False), Path(folder.url[7:], "hosts")
+    ws.push(folder.url, lease=1)
+    wait_until(hosts.exists)
+    ws.delete()
+    wait_until(lambda: not hosts.exists())
+    daemon.client.undelete("ws")
+    wait_until(hosts.exists)
