@@ -110,13 +110,16 @@ class Push:
         return self._context.link(self._workspace) or link
 
     def catch_up(self) -> None:
-        """Push the workspace's commits, snapshot names and calls, unless its remote has them all."""
+        """Push the workspace's commits, snapshot names and calls, unless its remote has them all.
+
+        Raises if another host owns it, even with nothing to push: a pull may have moved the work into a fork.
+        """
         context, workspace = self._context, self._workspace
         with context.lock_for(workspace.name), self._recording_errors(""):
             with context.db.read() as txn:
                 link, pointer = LINKS.get(txn, workspace.id), workspaces.pointer(txn, workspace)
                 marks = replicated_tables.marks(txn, workspace, pointer)
-            if link and remote_links.has_unpushed_work(link, pointer, marks):
+            if link and (not link.owned or remote_links.has_unpushed_work(link, pointer, marks)):
                 self.to(*context.connect(workspace.name, link, RemoteSpec(), self._meter), PushOptions(), Conditions())
 
     @contextmanager

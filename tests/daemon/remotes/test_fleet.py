@@ -304,3 +304,16 @@ def test_an_undeleted_workspace_has_its_lease_renewed_again(daemon, folder):
     wait_until(lambda: not hosts.exists())
     daemon.client.undelete("ws")
     wait_until(hosts.exists)
+
+
+def test_with_sync_a_retry_does_not_acknowledge_work_that_a_pull_has_displaced(client, template, other, folder):
+    template.push(sync=True)
+    theirs = other.pull("template", folder.url, take_over=True, mount=False)
+    theirs.write("theirs", "1")
+    theirs.push()
+    template.write("ours", "1")
+    for _ in range(2):
+        with pytest.raises(avfs.FailedPrecondition) as refusal:
+            template.snapshot(request_id=folder.url)
+        assert refusal.value.reason == "not_pushed"
+        client.pull("template")
