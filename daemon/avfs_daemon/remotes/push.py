@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from avfs_common.errors import Conflict, Error, InvalidArgument, quoted
+from avfs_daemon.lifecycle import guards
 from avfs_daemon.remotes import logins, lost_pointers, repair
 from avfs_daemon.remotes.context import RemoteContext, RemoteSpec
 from avfs_daemon.remotes.conversion import converted_views
@@ -90,6 +91,7 @@ class Push:
                     return msgspec.msgpack.decode(earlier, type=ObjectId)
             before = context.link(workspace)
             if before and False in (settings.auto, settings.sync):
+                guards.check_head(context.db, workspace, request)
                 # Also when the remote is out of reach, which is a likely reason.
                 self._save(before := replace(before, auto=before.auto and settings.auto is not False, sync=False))
             with self._recording_errors(given.url) if not request.if_head else nullcontext():

@@ -317,3 +317,10 @@ def test_with_sync_a_retry_does_not_acknowledge_work_that_a_pull_has_displaced(c
             template.snapshot(request_id=folder.url)
         assert refusal.value.reason == "not_pushed"
         client.pull("template")
+
+
+def test_a_push_that_expects_another_head_turns_nothing_off(template):
+    template.push(sync=True)
+    with pytest.raises(avfs.Conflict):
+        template.push(auto=False, if_head=template.log()[1].id)
+    assert template.remote().auto and template.remote().sync
