@@ -94,7 +94,7 @@ class Push:
                 guards.check_head(context.db, workspace, request)
                 # Also when the remote is out of reach, which is a likely reason.
                 self._save(before := replace(before, auto=before.auto and settings.auto is not False, sync=False))
-            with self._recording_errors(given.url) if not request.if_head else nullcontext():
+            with self._recording_errors(given) if not request.if_head else nullcontext():
                 finder, link = context.connect(workspace.name, before, given, self._meter, create=True)
                 if snapshot:
                     operation = Snapshot("Before pushing", cause="before-push")
@@ -117,7 +117,7 @@ class Push:
         Raises if another host owns it, even with nothing to push: a pull may have moved the work into a fork.
         """
         context, workspace = self._context, self._workspace
-        with context.lock_for(workspace.name), self._recording_errors(""):
+        with context.lock_for(workspace.name), self._recording_errors(RemoteSpec()):
             with context.db.read() as txn:
                 link, pointer = LINKS.get(txn, workspace.id), workspaces.pointer(txn, workspace)
                 marks = replicated_tables.marks(txn, workspace, pointer)
@@ -125,15 +125,14 @@ class Push:
                 self.to(*context.connect(workspace.name, link, RemoteSpec(), self._meter), PushOptions(), Conditions())
 
     @contextmanager
-    def _recording_errors(self, url: str) -> Iterator[None]:
-        """Keep the reason for a failure in the link, unless the push was to some other remote."""
+    def _recording_errors(self, given: RemoteSpec) -> Iterator[None]:
+        """Keep the reason for a failure in the link, unless the push was to some other remote or name."""
         try:
             yield
         except Error as error:
-            named = self._context.config.remotes.get(url)
-            if (now := self._context.link(self._workspace)) and (
-                logins.untagged(named.url if named else url).rstrip("/") in ("", logins.untagged(now.url))
-            ):
+            named, now = self._context.config.remotes.get(given.url), self._context.link(self._workspace)
+            url = logins.untagged(named.url if named else given.url).rstrip("/")
+            if now and url in ("", logins.untagged(now.url)) and given.name in ("", now.name):
                 with suppress(Error):
                     self._save(replace(now, error=error.message))
             raise

@@ -324,3 +324,10 @@ def test_a_push_that_expects_another_head_turns_nothing_off(template):
     with pytest.raises(avfs.Conflict):
         template.push(auto=False, if_head=template.log()[1].id)
     assert template.remote().auto and template.remote().sync
+
+
+def test_a_push_that_is_refused_another_name_is_no_failure_of_the_workspaces_own(template, other, folder):
+    other.create("taken", mount=False).push(folder.url)
+    with pytest.raises(avfs.Conflict):
+        template.push(folder.url, remote_name="taken")
+    assert template.remote().error is None
