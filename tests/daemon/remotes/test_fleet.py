@@ -331,3 +331,10 @@ def test_a_push_that_is_refused_another_name_is_no_failure_of_the_workspaces_own
     with pytest.raises(avfs.Conflict):
         template.push(folder.url, remote_name="taken")
     assert template.remote().error is None
+
+
+def test_a_workspace_that_was_deleted_from_its_remote_is_shown_with_no_owner(shared, template, other, folder):
+    other.delete_from_bucket(folder.url, "template")
+    with pytest.raises(avfs.Conflict, match="has been deleted"):
+        template.push()
+    assert "no host owns it" in shared.run("status", "template").stderr

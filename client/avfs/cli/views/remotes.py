@@ -14,7 +14,7 @@ def summary(remote: avfs.Remote) -> str:
     else:
         parts = [f"{remote.url} lacks the newest calls or snapshot names"]
     if not remote.owned:
-        parts.append(f"host '{remote.owner}' owns it")
+        parts.append(f"host '{remote.owner}' owns it" if remote.owner else "no host owns it")
         parts += ["this host stands by"] if remote.standby else []
     elif remote.auto:
         parts.append("snapshots and calls wait for their push" if remote.sync else "pushes are automatic")
