@@ -37,6 +37,8 @@ def serve(core: Core, notifier: Notifier, signals: set[signal.Signals]) -> bool:
     (notifier.reloading if restart else notifier.stopping)()
     server.stop()
     core.close(unmount=not restart)
+    for name in () if restart else core.pushes.finish(core.workspaces()):
+        log.warning("%s has work that its remote lacks, which the next daemon pushes", name)
     return restart
 
 

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from avfs_common.errors import Conflict, Error, FailedPrecondition, Reason
 from avfs_daemon.remotes.context import RemoteContext
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 _LONGEST_PAUSE = 60.0
 _AT_ONCE = 4
+_FINISH_SECONDS = 10.0
 
 
 class AutomaticPushes:
@@ -58,6 +60,22 @@ class AutomaticPushes:
                 f"do not repeat it; {error.hint if isinstance(error, Conflict) else again}",
                 Reason.NOT_PUSHED,
             ) from None
+
+    def finish(self, chosen: Iterable[Workspace]) -> list[str]:
+        """Make these workspaces' pending automatic pushes now, because a delete or a stop is about to end them.
+
+        Waits for a few seconds at most, and returns the names of those whose remotes are still behind.
+        """
+        pending = [workspace for workspace in chosen if self._is_pending(workspace)]
+        wait([self._pool.submit(self._push, workspace) for workspace in pending], _FINISH_SECONDS)
+        return [workspace.name for workspace in pending if self._is_pending(workspace)]
+
+    def _is_pending(self, workspace: Workspace) -> bool:
+        with self._context.db.read() as txn:
+            if not ((link := LINKS.get(txn, workspace.id)) and link.auto and link.owned):
+                return False
+            pointer = workspaces.pointer(txn, workspace)
+            return remote_links.has_unpushed_work(link, pointer, replicated_tables.marks(txn, workspace, pointer))
 
     def _run(self) -> None:
         while True:

@@ -122,14 +122,18 @@ class Workspaces(Service):
         if bool(request.workspaces) == bool(request.labels):
             raise InvalidArgument("say which workspaces to delete, either by name or by label")
         guard = conditions(request.guard, request)
-        lifecycle, removed = self.core.lifecycle, None
+        lifecycle, removed, behind = self.core.lifecycle, None, []
         if lifecycle.deleted_earlier(guard) is None:
             named = [self.core.workspace(name) for name in dict.fromkeys(request.workspaces)]
             doomed = named or self._labelled(request.labels, caller)
+            behind = self.core.pushes.finish(doomed)
             removed = lifecycle.delete(doomed, request.force, guard, permanent=request.permanent)
         if removed is None:
             return api.DeleteResponse(workspaces=lifecycle.deleted_earlier(guard))
         notices = [] if request.permanent else deleting.notices(self.core, removed)
+        if behind:
+            more = f" and {len(behind) - 3:,} more" * (len(behind) > 3)
+            notices.append(f"the last automatic push was not made for {', '.join(behind[:3])}{more}")
         return api.DeleteResponse(workspaces=[each.workspace.name for each in removed], notices=notices)
 
     @rule(narrows=True)

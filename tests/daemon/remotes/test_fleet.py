@@ -338,3 +338,21 @@ def test_a_workspace_that_was_deleted_from_its_remote_is_shown_with_no_owner(sha
     with pytest.raises(avfs.Conflict, match="has been deleted"):
         template.push()
     assert "no host owns it" in shared.run("status", "template").stderr
+
+
+@pytest.mark.parametrize("end", ["delete", "stop"])
+def test_a_pending_automatic_push_is_made_before_a_delete_or_a_stop(daemon, other, folder, end):
+    ws = daemon.client.create("ws", mount=False)
+    ws.push(folder.url, auto=True)
+    ws.write("last", "work")
+    head = ws.snapshot()
+    {"delete": ws.delete, "stop": daemon.stop}[end]()
+    assert other.list_bucket(folder.url)[0].head == head
+
+
+def test_a_delete_says_that_the_last_automatic_push_was_not_made(shared, template, tmp_path):
+    template.push(auto=True)
+    shutil.move(tmp_path / "remote", tmp_path / "away")
+    template.write("last", "work")
+    template.snapshot()
+    assert "push was not made for template" in shared.run("delete", "template", "--permanent").stderr
