@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import avfs
 from avfs._escaping import escaped
+from avfs.ui import terminal_text
 from avfs.ui.request import Request
 
 _PROCESSES = 500
@@ -25,7 +26,7 @@ def describe(request: Request) -> object:
 def output(request: Request) -> object:
     """Return what a call's background processes have printed. It keeps the sandbox alive, so it is not polled."""
     printed = request.workspace().process_output(request.number("call"))
-    return {"text": escaped(printed.decode(errors="surrogateescape").replace("\r\n", "\n"), keep="\n\t")}
+    return {"text": terminal_text.styled(printed.decode(errors="surrogateescape"))}
 
 
 def _row(process: avfs.SandboxProcess) -> object:

@@ -210,6 +210,22 @@ def test_the_sandbox_is_shown_with_its_processes_as_they_come_and_go(client, pag
     expect(page.get_by_text("No lasting sandbox")).to_be_visible()
 
 
+def test_background_output_is_shown_as_a_terminal_would(client, page):
+    ws, sleep = client.create("ws"), sleeper()
+    ws.start_sandbox(network=False)
+    try:
+        ws.run(["sh", "-c", f"(until test -e go; do sleep 0.1; done; cat printed; exec {sleep}) &"])
+        ws.write("printed", "10%\r\x1b[32mready\x1b[0m on 3000\r\n")
+        ws.write("go", "")
+        show(page, "ws/sandbox")
+        expect(page.locator(".process .path")).to_have_text([sleep])
+        page.get_by_role("button", name="Output").click()
+        expect(page.locator("dialog pre")).to_have_text("ready on 3000")
+        expect(page.locator("dialog .ansi-green")).to_have_text("ready")
+    finally:
+        ws.stop_sandbox()
+
+
 def test_a_ticked_path_does_not_take_along_an_unticked_file_below_it(agent, repo, page):
     with agent.edit() as change:
         change.delete("a")

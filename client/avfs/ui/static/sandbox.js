@@ -1,7 +1,7 @@
 // A workspace's lasting sandbox: how it is confined, and what runs in it.
 
 import { get } from "./api.js";
-import { count, dialog, duration, empty, failure, fill, h, size, when } from "./dom.js";
+import { count, dialog, duration, empty, failure, fill, h, size, tokens, when } from "./dom.js";
 import { link } from "./routes.js";
 
 function settings(box) {
@@ -23,7 +23,7 @@ function settings(box) {
 function showOutput(ws, call) {
   const body = h("div.page.scroll.grow");
   const read = async () => {
-    const shown = ({ text }) => (text ? h("pre", {}, text) : empty("Nothing printed since the call ended"));
+    const shown = ({ text }) => (text.length ? h("pre", {}, tokens(text)) : empty("Nothing printed since the call ended"));
     fill(body, await get("sandbox-output", { ws, call }).then(shown, failure)).scrollTop = body.scrollHeight;
   };
   const node = dialog("Output", h("form", {},
