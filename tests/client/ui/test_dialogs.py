@@ -220,3 +220,12 @@ def test_an_action_that_fails_after_its_dialog_was_closed_is_reported(ws, page):
         ws.write("a", "1")
         held[0].continue_()
         expect(page.locator("#toast")).to_contain_text("Snapshot ws failed")
+
+
+def test_a_merge_into_a_fork_starts_with_its_parent_as_the_source(ws, page, client):
+    client.create("an-unrelated-one", mount=False)
+    ws.fork("fork", mount=False)
+    edit(ws, {"newer": "1\n"})
+    dialog = press(page, "fork/files", "m")
+    assert dialog.get_by_label("Source").input_value() == "ws"
+    expect(dialog.locator(".change .path")).to_have_text(["newer"])

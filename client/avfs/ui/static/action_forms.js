@@ -74,8 +74,9 @@ const sources = ({ ws }) => allWorkspaces().filter(({ name }) => name !== ws);
 const merge = {
   verb: "Merge",
   prepare(request) {
-    const ownFork = sources(request).find((info) => info.parent_id === workspaceNamed(request.ws)?.id);
-    return { rev: request.rev ?? (ownFork ?? sources(request)[0])?.name };
+    const [own, others] = [workspaceNamed(request.ws), sources(request)];
+    const relative = others.find((info) => info.parent_id === own?.id) ?? others.find((info) => info.id === own?.parent_id);
+    return { rev: request.rev ?? (relative ?? others[0])?.name };
   },
   missing: ({ rev }) => !rev && ["Nothing to merge", "There is no other workspace."],
   title: ({ ws }) => `Merge into ${ws}`,
