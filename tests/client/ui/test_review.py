@@ -280,3 +280,14 @@ def test_the_list_follows_an_apply_by_a_sibling_that_has_merged_the_work(agent, 
     expect(page.locator(".change .path")).to_have_text(["own"])
     sibling.apply()
     expect(page.get_by_text("Nothing is unapplied")).to_be_visible()
+
+
+def test_a_merge_that_was_taken_back_is_redone_from_the_forks_empty_list(ws, page):
+    fork = ws.fork("fork", mount=False)
+    edit(fork, {"own": "1\n"})
+    ws.restore(ws.merge(fork).before)
+    show(page, "fork/review")
+    assert "even if a restore or an undo in ws takes it back" in page.locator(".empty").inner_text()
+    page.get_by_role("button", name="Merge all into ws").click()
+    confirm(page)
+    assert ws.read("own") == b"1\n"

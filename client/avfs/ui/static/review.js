@@ -56,6 +56,17 @@ function whereItIsMissing(ws, { folder, parent }) {
     parent && h("a", { href: link(parent, "review") }, parent), "."];
 }
 
+const mergeButton = (ws, { parent }) => workspaceNamed(parent) && actionButton(`Merge all into ${parent}`, { ws: parent, action: "merge", rev: ws });
+
+/** Only a merge's preview finds out whether merged work was taken back, since that reads the parent's history. */
+function nothingUnapplied(ws, work) {
+  const merge = mergeButton(ws, work);
+  if (!merge) return empty("Nothing is unapplied", "Work that exists only in this workspace appears here.");
+  return empty("Nothing is unapplied",
+    h("p", {}, `Work leaves this list once it is merged, even if a restore or an undo in ${work.parent} takes it back. Merging again brings it back.`),
+    h("p", {}, merge));
+}
+
 let showsIgnored = false;
 
 function ignoredNote({ ignored }) {
@@ -68,7 +79,7 @@ export async function review({ ws, parameters: { offset, find, path, line, split
   if (workspaceNamed(ws)?.adopted) return empty("Nothing to bring home", `${ws} has taken your folder's place, so its work is there already.`);
   const work = await getPage("unapplied", { ws, offset, find, path, line });
   if (!work.total && !work.files.length && !work.git_commits && !find && !isFiltering()) {
-    return h("div.page", {}, empty("Nothing is unapplied", "Work that exists only in this workspace appears here."), ignoredNote(work));
+    return h("div.page", {}, nothingUnapplied(ws, work), ignoredNote(work));
   }
   const ticks = work.folder && ticking(ws, work);
   const row = (change) => {
@@ -80,8 +91,7 @@ export async function review({ ws, parameters: { offset, find, path, line, split
     return h("div.reviewed", {}, ticks && h("label.tick", {}, !change.is_key && ticks.box(change.file)), changeCard(change, split, links));
   };
   return h("div.page.review", {},
-    h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)),
-      workspaceNamed(work.parent) && actionButton(`Merge all into ${work.parent}`, { ws: work.parent, action: "merge", rev: ws })),
+    h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)), mergeButton(ws, work)),
     work.git_commits > 0 && h("p.notice", {}, `It includes ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
     ignoredNote(work),
     ticks?.bar,
