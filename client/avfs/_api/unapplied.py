@@ -29,6 +29,8 @@ class Unapplied:
     """The first 100 changed paths that `apply` leaves out, because they are ignored."""
     summary: str
     """The counts as a sentence, or nothing if they are all 0."""
+    git_stashes: int = 0
+    """The stashes that were made in the workspace's own `.git`. Neither an apply nor a branch delivers them."""
 
     def __bool__(self) -> bool:
         return bool(self.summary)
@@ -57,6 +59,7 @@ def _unapplied_from(found: pb.GetUnappliedResponse) -> Unapplied:
         git_commits=found.git_commits,
         ignored=tuple(map(os.fsdecode, found.ignored)),
         summary=found.summary,
+        git_stashes=found.git_stashes,
     )
 
 

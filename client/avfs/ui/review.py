@@ -31,6 +31,7 @@ def unapplied(request: Request) -> object:
         "folder": work.folder and escaped_path(work.folder),
         "parent": work.parent,
         "git_commits": work.git_commits,
+        "git_stashes": work.git_stashes,
         "ignored": [escaped_path(ignored) for ignored in work.ignored],
         "files": [quote(os.fsencode(each)) for each in page.all_paths],
         "changes": patches.change_views(request, page.changes, (f"@{page.base}", ""), from_line=from_line),

@@ -87,6 +87,7 @@ def _counts(workspace: Workspace, work: Unapplied) -> api.GetUnappliedResponse:
         files=len(work.files),
         keys=len(work.keys),
         git_commits=work.git_commits,
+        git_stashes=work.git_stashes,
         ignored=work.ignored[:_MAX_IGNORED],
         summary=unapplied.summary(workspace, work),
     )

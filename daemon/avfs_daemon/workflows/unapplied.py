@@ -41,8 +41,13 @@ def parent_name(workspace: Workspace, work: Unapplied) -> str:
 
 def summary(workspace: Workspace, work: Unapplied) -> str:
     """Say in one sentence how much is unapplied. Empty if nothing is."""
-    counts = {"changed file": len(work.files), "changed key": len(work.keys), "git commit": work.git_commits}
-    parts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
+    counts = {
+        ("changed file", "changed files"): len(work.files),
+        ("changed key", "changed keys"): len(work.keys),
+        ("git commit", "git commits"): work.git_commits,
+        ("git stash", "git stashes"): work.git_stashes,
+    }
+    parts = [f"{count:,} {one if count == 1 else many}" for (one, many), count in counts.items() if count]
     if not parts:
         return ""
     amount = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

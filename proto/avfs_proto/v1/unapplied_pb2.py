@@ -18,7 +18,7 @@ from avfs_proto.v1 import history_pb2 as avfs__proto_dot_v1_dot_history__pb2
 from avfs_proto.v1 import hosts_pb2 as avfs__proto_dot_v1_dot_hosts__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61vfs_proto/v1/unapplied.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1b\x61vfs_proto/v1/history.proto\x1a\x19\x61vfs_proto/v1/hosts.proto\"M\n\x13GetUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"\x8a\x01\n\x14GetUnappliedResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x01(\x04\x12\x0c\n\x04keys\x18\x04 \x01(\x04\x12\x13\n\x0bgit_commits\x18\x05 \x01(\x04\x12\x0f\n\x07ignored\x18\x06 \x03(\x0c\x12\x0f\n\x07summary\x18\x07 \x01(\t\"\x8f\x01\n\x14\x44iffUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\x12\x0f\n\x07\x65xclude\x18\x03 \x03(\t\x12\x1f\n\x06\x64\x65tail\x18\x04 \x01(\x0e\x32\x0f.avfs.v1.Detail\x12#\n\x05\x66\x61\x63ts\x18\x05 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"9\n\x15\x44iffUnappliedResponse\x12 \n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Change\"\x8c\x01\n\x14PageUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x0e\n\x06search\x18\x04 \x01(\t\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\r\n\x05limit\x18\x06 \x01(\x04\"\x96\x01\n\x15PageUnappliedResponse\x12+\n\x04work\x18\x01 \x01(\x0b\x32\x1d.avfs.v1.GetUnappliedResponse\x12\r\n\x05total\x18\x02 \x01(\x04\x12\x11\n\tall_paths\x18\x03 \x03(\x0c\x12 \n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x0f.avfs.v1.Change\x12\x0c\n\x04\x62\x61se\x18\x05 \x01(\t\"\x8a\x01\n\x13RecordBranchRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\r\n\x05paths\x18\x04 \x03(\x0c\x12#\n\x05\x66\x61\x63ts\x18\x05 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"\x16\n\x14RecordBranchResponse2\xcd\x02\n\rUnappliedWork\x12K\n\x0cGetUnapplied\x12\x1c.avfs.v1.GetUnappliedRequest\x1a\x1d.avfs.v1.GetUnappliedResponse\x12P\n\rDiffUnapplied\x12\x1d.avfs.v1.DiffUnappliedRequest\x1a\x1e.avfs.v1.DiffUnappliedResponse0\x01\x12P\n\rPageUnapplied\x12\x1d.avfs.v1.PageUnappliedRequest\x1a\x1e.avfs.v1.PageUnappliedResponse0\x01\x12K\n\x0cRecordBranch\x12\x1c.avfs.v1.RecordBranchRequest\x1a\x1d.avfs.v1.RecordBranchResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61vfs_proto/v1/unapplied.proto\x12\x07\x61vfs.v1\x1a\x1a\x61vfs_proto/v1/common.proto\x1a\x1b\x61vfs_proto/v1/history.proto\x1a\x19\x61vfs_proto/v1/hosts.proto\"M\n\x13GetUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"\x9f\x01\n\x14GetUnappliedResponse\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\x12\x0e\n\x06parent\x18\x02 \x01(\t\x12\r\n\x05\x66iles\x18\x03 \x01(\x04\x12\x0c\n\x04keys\x18\x04 \x01(\x04\x12\x13\n\x0bgit_commits\x18\x05 \x01(\x04\x12\x0f\n\x07ignored\x18\x06 \x03(\x0c\x12\x0f\n\x07summary\x18\x07 \x01(\t\x12\x13\n\x0bgit_stashes\x18\x08 \x01(\x04\"\x8f\x01\n\x14\x44iffUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\x12\x0f\n\x07\x65xclude\x18\x03 \x03(\t\x12\x1f\n\x06\x64\x65tail\x18\x04 \x01(\x0e\x32\x0f.avfs.v1.Detail\x12#\n\x05\x66\x61\x63ts\x18\x05 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"9\n\x15\x44iffUnappliedResponse\x12 \n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x0f.avfs.v1.Change\"\x8c\x01\n\x14PageUnappliedRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12#\n\x05\x66\x61\x63ts\x18\x02 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\x12\r\n\x05paths\x18\x03 \x03(\x0c\x12\x0e\n\x06search\x18\x04 \x01(\t\x12\x0e\n\x06offset\x18\x05 \x01(\x04\x12\r\n\x05limit\x18\x06 \x01(\x04\"\x96\x01\n\x15PageUnappliedResponse\x12+\n\x04work\x18\x01 \x01(\x0b\x32\x1d.avfs.v1.GetUnappliedResponse\x12\r\n\x05total\x18\x02 \x01(\x04\x12\x11\n\tall_paths\x18\x03 \x03(\x0c\x12 \n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x0f.avfs.v1.Change\x12\x0c\n\x04\x62\x61se\x18\x05 \x01(\t\"\x8a\x01\n\x13RecordBranchRequest\x12\x10\n\x08revision\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x1d\n\x05guard\x18\x03 \x01(\x0b\x32\x0e.avfs.v1.Guard\x12\r\n\x05paths\x18\x04 \x03(\x0c\x12#\n\x05\x66\x61\x63ts\x18\x05 \x01(\x0b\x32\x14.avfs.v1.FolderFacts\"\x16\n\x14RecordBranchResponse2\xcd\x02\n\rUnappliedWork\x12K\n\x0cGetUnapplied\x12\x1c.avfs.v1.GetUnappliedRequest\x1a\x1d.avfs.v1.GetUnappliedResponse\x12P\n\rDiffUnapplied\x12\x1d.avfs.v1.DiffUnappliedRequest\x1a\x1e.avfs.v1.DiffUnappliedResponse0\x01\x12P\n\rPageUnapplied\x12\x1d.avfs.v1.PageUnappliedRequest\x1a\x1e.avfs.v1.PageUnappliedResponse0\x01\x12K\n\x0cRecordBranch\x12\x1c.avfs.v1.RecordBranchRequest\x1a\x1d.avfs.v1.RecordBranchResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,19 +28,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETUNAPPLIEDREQUEST']._serialized_start=126
   _globals['_GETUNAPPLIEDREQUEST']._serialized_end=203
   _globals['_GETUNAPPLIEDRESPONSE']._serialized_start=206
-  _globals['_GETUNAPPLIEDRESPONSE']._serialized_end=344
-  _globals['_DIFFUNAPPLIEDREQUEST']._serialized_start=347
-  _globals['_DIFFUNAPPLIEDREQUEST']._serialized_end=490
-  _globals['_DIFFUNAPPLIEDRESPONSE']._serialized_start=492
-  _globals['_DIFFUNAPPLIEDRESPONSE']._serialized_end=549
-  _globals['_PAGEUNAPPLIEDREQUEST']._serialized_start=552
-  _globals['_PAGEUNAPPLIEDREQUEST']._serialized_end=692
-  _globals['_PAGEUNAPPLIEDRESPONSE']._serialized_start=695
-  _globals['_PAGEUNAPPLIEDRESPONSE']._serialized_end=845
-  _globals['_RECORDBRANCHREQUEST']._serialized_start=848
-  _globals['_RECORDBRANCHREQUEST']._serialized_end=986
-  _globals['_RECORDBRANCHRESPONSE']._serialized_start=988
-  _globals['_RECORDBRANCHRESPONSE']._serialized_end=1010
-  _globals['_UNAPPLIEDWORK']._serialized_start=1013
-  _globals['_UNAPPLIEDWORK']._serialized_end=1346
+  _globals['_GETUNAPPLIEDRESPONSE']._serialized_end=365
+  _globals['_DIFFUNAPPLIEDREQUEST']._serialized_start=368
+  _globals['_DIFFUNAPPLIEDREQUEST']._serialized_end=511
+  _globals['_DIFFUNAPPLIEDRESPONSE']._serialized_start=513
+  _globals['_DIFFUNAPPLIEDRESPONSE']._serialized_end=570
+  _globals['_PAGEUNAPPLIEDREQUEST']._serialized_start=573
+  _globals['_PAGEUNAPPLIEDREQUEST']._serialized_end=713
+  _globals['_PAGEUNAPPLIEDRESPONSE']._serialized_start=716
+  _globals['_PAGEUNAPPLIEDRESPONSE']._serialized_end=866
+  _globals['_RECORDBRANCHREQUEST']._serialized_start=869
+  _globals['_RECORDBRANCHREQUEST']._serialized_end=1007
+  _globals['_RECORDBRANCHRESPONSE']._serialized_start=1009
+  _globals['_RECORDBRANCHRESPONSE']._serialized_end=1031
+  _globals['_UNAPPLIEDWORK']._serialized_start=1034
+  _globals['_UNAPPLIEDWORK']._serialized_end=1367
 # @@protoc_insertion_point(module_scope)

@@ -62,6 +62,7 @@ class GetUnappliedResponse(_message.Message):
     GIT_COMMITS_FIELD_NUMBER: _builtins.int
     IGNORED_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
+    GIT_STASHES_FIELD_NUMBER: _builtins.int
     folder: _builtins.str
     """The source folder. Empty if there is none."""
     parent: _builtins.str
@@ -74,6 +75,8 @@ class GetUnappliedResponse(_message.Message):
     """How many commits were made in the workspace's own `.git`."""
     summary: _builtins.str
     """The counts as a sentence. Empty if they are all 0."""
+    git_stashes: _builtins.int
+    """How many stashes were made in the workspace's own `.git`. They are not among `git_commits`."""
     @_builtins.property
     def ignored(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """The first 100 changed paths that an apply leaves out, because they are ignored."""
@@ -88,10 +91,11 @@ class GetUnappliedResponse(_message.Message):
         git_commits: _builtins.int = ...,
         ignored: _abc.Iterable[_builtins.bytes] | None = ...,
         summary: _builtins.str = ...,
+        git_stashes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "folder", b"folder", "git_commits", b"git_commits", "ignored", b"ignored", "keys", b"keys", "parent", b"parent", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "folder", b"folder", "git_commits", b"git_commits", "git_stashes", b"git_stashes", "ignored", b"ignored", "keys", b"keys", "parent", b"parent", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

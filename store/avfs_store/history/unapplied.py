@@ -18,7 +18,7 @@ from avfs_store.diff.changes import Change, KeyChange
 from avfs_store.git import folder as git_folders
 from avfs_store.git.commits import Graph
 from avfs_store.git.folder import Unreadable
-from avfs_store.git.repository import STASH, Repository, resolve
+from avfs_store.git.repository import Repository, resolve
 from avfs_store.history import commits, host_folders, workspaces
 from avfs_store.history.applicable import ApplicableChanges, applicable_changes
 from avfs_store.history.commits import State
@@ -76,15 +76,28 @@ class Unapplied:
         """How many commits of the workspace's own repository no place has, and no remote. 0 if it is unreadable."""
         with suppress(Unreadable):
             if not self._workspace.adopted and (own := self._repository(self._live.root)):
-                return len(Graph(own.objects).only_in(_tips(own, b"refs/heads/", STASH), self._known_commits(own)))
+                return len(Graph(own.objects).only_in(_tips(own, b"refs/heads/"), self._known_commits(own)))
         return 0
 
-    def _known_commits(self, own: Repository) -> set[bytes]:
-        known = set(_tips(own, b"refs/remotes/", head=False))
+    @cached_property
+    def git_stashes(self) -> int:
+        """How many stashes of the workspace's own repository no place has. 0 if it is unreadable."""
+        with suppress(Unreadable):
+            if not self._workspace.adopted and (own := self._repository(self._live.root)) and own.stashes:
+                return len(set(own.stashes).difference(*(other.stashes for other in self._other_repositories)))
+        return 0
+
+    @cached_property
+    def _other_repositories(self) -> list[Repository]:
+        """The folder's repository and the parent's."""
         roots = [self._state(self._folders_head).root]
         if self._parents_pointer:
             roots.append(self._parents_pointer.state.root)
-        for other in filter(None, map(self._repository, roots)):
+        return [*filter(None, map(self._repository, roots))]
+
+    def _known_commits(self, own: Repository) -> set[bytes]:
+        known = set(_tips(own, b"refs/remotes/", head=False))
+        for other in self._other_repositories:
             known.update(_tips(other, b"refs/"))
         # A branch of some files takes the agent's commits too.
         for base in filter(None, (self._branchs_base, self._base_with(self._workspace.partly_branched))):

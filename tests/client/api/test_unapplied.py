@@ -136,6 +136,18 @@ def test_git_commits_count_until_they_are_on_a_branch(shared, client, folder):
     assert not ws.unapplied()
 
 
+@pytest.mark.usefixtures("git_settings")
+def test_each_new_stash_counts_once_and_as_no_commit(shared, client, folder):
+    sh("git init -q && git add . && git commit -qm first && echo mine >a && git stash -q", folder)
+    ws = client.create("ws", folder)
+    assert not ws.unapplied()
+    sh("echo 1 >a && git stash -q && echo 2 >new && git stash -qu", ws.path)
+    assert (ws.unapplied().git_commits, ws.unapplied().git_stashes) == (0, 2)
+    assert ws.unapplied().summary == f"2 git stashes are not in '{folder}'"
+    assert "git stash list" in shared.run("diff", "ws", "--unapplied").stderr
+    assert not ws.fork("fork", mount=False).unapplied()
+
+
 def test_status_and_diff_tell_of_work_that_calls_have_snapshotted(shared, ws):
     with ws.call("edit"):
         ws.write("a", "1\n")

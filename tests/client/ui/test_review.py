@@ -291,3 +291,12 @@ def test_a_merge_that_was_taken_back_is_redone_from_the_forks_empty_list(ws, pag
     page.get_by_role("button", name="Merge all into ws").click()
     confirm(page)
     assert ws.read("own") == b"1\n"
+
+
+def test_a_stash_is_not_offered_as_commits_for_a_branch(client, repo, page, shared):
+    ws = client.create("agent", repo)
+    git("echo aside >> a; git stash -q", ws.path)
+    show(page, "agent/review")
+    assert "stashed work" in page.locator(".notice").inner_text()
+    expect(page.get_by_text("Make a branch…")).to_be_disabled()
+    assert "stash@{0}" in shared.run(*page.locator(".notice code").inner_text().split()[1:]).stdout

@@ -122,6 +122,8 @@ def _diff_unapplied(cli: Invocation, args: Arguments) -> None:
     if work.git_commits:
         way = f"avfs apply {workspace.name} --branch NAME" if work.folder else f"avfs export {workspace.name} DIR"
         out.notice(f"its .git also has {counted(work.git_commits, 'new commit')}, which '{way}' delivers")
+    if work.git_stashes:
+        out.notice(f"its .git also has stashed work; see 'avfs run {workspace.name} -- git stash list'")
     if work.ignored and not args.paths:
         shown = work.ignored if args.all else work.ignored[:3]
         more = " and more" * (shown != work.ignored)

@@ -78,7 +78,7 @@ function ignoredNote({ ignored }) {
 export async function review({ ws, parameters: { offset, find, path, line, split } }) {
   if (workspaceNamed(ws)?.adopted) return empty("Nothing to bring home", `${ws} has taken your folder's place, so its work is there already.`);
   const work = await getPage("unapplied", { ws, offset, find, path, line });
-  if (!work.total && !work.files.length && !work.git_commits && !find && !isFiltering()) {
+  if (!work.total && !work.files.length && !work.git_commits && !work.git_stashes && !find && !isFiltering()) {
     return h("div.page", {}, nothingUnapplied(ws, work), ignoredNote(work));
   }
   const ticks = work.folder && ticking(ws, work);
@@ -92,7 +92,8 @@ export async function review({ ws, parameters: { offset, find, path, line, split
   };
   return h("div.page.review", {},
     h("div.bar.wrap", {}, h("p.grow", {}, whereItIsMissing(ws, work)), mergeButton(ws, work)),
-    work.git_commits > 0 && h("p.notice", {}, `It includes ${count(work.git_commits, "git commit")}. A branch brings commits; an apply writes only files.`),
+    work.git_commits > 0 && h("p.notice", {}, `It includes ${count(work.git_commits, "git commit")}. A branch brings those that are checked out; an apply writes only files.`),
+    work.git_stashes > 0 && h("p.notice", {}, "It includes stashed work, which neither a branch nor an apply brings. See ", h("code", {}, `avfs run ${ws} -- git stash list`), "."),
     ignoredNote(work),
     ticks?.bar,
     h("div.bar.wrap.summary", {}, h("h3", {}, count(work.total, "change")),
