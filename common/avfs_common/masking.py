@@ -1,7 +1,6 @@
 """Finding secrets in bytes, text and JSON, and replacing them."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -12,6 +11,11 @@ from avfs_common.secret_forms import forms_of
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _PREFIX_BYTES = 4
 _FEW_PREFIXES = 64
+
+
+def _shared_start(first: bytes, last: bytes) -> bytes:
+    """Return what the first and the last of some sorted strings start with, and so all between them."""
+    return first[: next((at for at, byte in enumerate(last) if at == len(first) or byte != first[at]), None)]
 
 
 class Masker:
@@ -28,7 +32,7 @@ class Masker:
         self.longest = max(map(len, self._names), default=0)
         # A value of several lines has dozens of forms, and most of them start alike. One search rules those out.
         alike = (list(forms) for _, forms in groupby(sorted(self._names), lambda form: form[:_PREFIX_BYTES]))
-        self._by_prefix = {os.path.commonprefix(forms): forms for forms in alike}
+        self._by_prefix = {_shared_start(forms[0], forms[-1]): forms for forms in alike}
 
     def __bool__(self) -> bool:
         return bool(self._names)
