@@ -53,7 +53,7 @@ class Live(Owner):
         """Look a path up and keep the references. Returns the number of each of its parts."""
         numbers = [ROOT_INODE]
         for name in paths.names(path):
-            node = self.vfs.lookup(numbers[-1], name)
+            node = self.vfs.lookup(numbers[-1], name, self.caller)
             assert node is not None, path
             numbers.append(node.number)
         return numbers[1:]
@@ -71,7 +71,7 @@ class Live(Owner):
         """The number of a path's folder, and its last name, which need not exist."""
         folder, name = paths.split(path)
         with self.number(folder) as parent, ExitStack() as stack:
-            if node := self.vfs.lookup(parent, name):
+            if node := self.vfs.lookup(parent, name, self.caller):
                 stack.callback(self._forget, node.number)
             yield parent, name
 
@@ -106,7 +106,7 @@ class Live(Owner):
 
     def open(self, path: bytes, flags: int = os.O_RDWR) -> int:
         with self.place(path) as (parent, name):
-            node = self.vfs.lookup(parent, name)
+            node = self.vfs.lookup(parent, name, self.caller)
             if node is None:
                 assert flags & os.O_CREAT, path
                 handle, node = self.vfs.create(parent, name, 0o644, flags, self.caller)

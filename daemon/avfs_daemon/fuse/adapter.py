@@ -92,7 +92,7 @@ class Adapter(pyfuse3.Operations):
 
     @_handler_with_replay
     def lookup(self, parent: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        found = self._vfs.lookup(parent, name)
+        found = self._vfs.lookup(parent, name, ctx)
         return self._replies.missing() if found is None else found
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:

@@ -41,7 +41,8 @@ class LiveTree:
         self.renumbered: dict[int, int] = {}  # the stored inode number behind each other number that it was given
         self.linked: dict[int, Node] = {}  # what has, or had, several names, by stored inode number
         self.orphans: set[File] = set()  # deleted or replaced, and still known to the kernel
-        self.stale_names: set[tuple[int, bytes]] = set()  # changed through the API, and the kernel has yet to hear
+        self.stale_names: dict[tuple[int, bytes], tuple[int, ...]] = {}
+        """Changed through the API, and the kernel has yet to hear. Each has the threads that looked it up since."""
         self.unsaved = threading.Event()  # set while there is something to save
         self.unsaved_bytes = 0
         self.known_grew = threading.Event()  # set now and then, as nodes are added to `known`

@@ -155,7 +155,7 @@ class Owner:
                 stale.contents += self.tree.known
         if self.kernel is not None and (operation.changes_files or operation.drops_caches):
             self.kernel.invalidate(stale)
-            self.tree.stale_names = set()
+            self.tree.stale_names = {}
 
     def _run(self, operation: Operation[R], request: Conditions, *, reuse_log: bool = False) -> tuple[R, Stale | None]:
         tree = self.tree

@@ -32,15 +32,24 @@ class PosixRules:
             raise os_error(errno.ENOTDIR)
         return node
 
-    def folder_holding(self, number: int, name: bytes) -> Folder:
+    def folder_holding(self, number: int, name: bytes, thread: int) -> Folder:
         """Return the folder of a name that is about to be moved or removed, unless the API has just changed that name.
 
         The kernel may then mean the old file, and a rename would carry that to a name that nobody invalidates. ESTALE
-        makes the kernel look the name up again.
+        makes the kernel look the name up again. Only this thread's own lookup counts: the kernel checks a cached name
+        without the folder's lock, so another thread's lookup can come after this one has taken the old file.
         """
-        if (number, name) in self.tree.stale_names:
+        looked_up_by = self.tree.stale_names.get((number, name))
+        if looked_up_by is not None and thread not in looked_up_by:
             raise os_error(errno.ESTALE)
         return self.folder(number)
+
+    def note_lookup(self, number: int, name: bytes, thread: int) -> None:
+        """Note that a thread has been told what a name now means."""
+        stale_names = self.tree.stale_names
+        looked_up_by = stale_names.get((number, name))
+        if looked_up_by is not None and thread not in looked_up_by:
+            stale_names[number, name] = (*looked_up_by, thread)
 
     def node(self, number: int, thread: int) -> Node:
         """Return a node for opening or changing, unless the API has just replaced it."""

@@ -149,7 +149,7 @@ class RootSwitch:
                 tree.linked[entry.inode] = node
             if node.lookups:
                 stale.add(node)
-        tree.stale_names.update(stale.names)
+        tree.stale_names.update(dict.fromkeys(stale.names, ()))
         return stale
 
     def _attach(self, node: Node, entries: list[Entry]) -> None:

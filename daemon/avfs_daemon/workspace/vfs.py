@@ -83,7 +83,7 @@ class Vfs(Generic[A]):
 
     # Names
 
-    def lookup(self, parent: int, name: bytes) -> A | None:
+    def lookup(self, parent: int, name: bytes, caller: Caller) -> A | None:
         """None if the folder has no such name. For `.` and `..`, `parent` may be any number that a node has had."""
         with self._lock:
             if name in DOTS:
@@ -92,7 +92,8 @@ class Vfs(Generic[A]):
                     node = node.names[0][0]
                 return None if node is None else self._reference(node)
             node = self.rules.lookup(self.rules.folder(parent), name)
-            self.tree.stale_names.discard((parent, name))
+            if self.tree.stale_names:
+                self.rules.note_lookup(parent, name, caller.pid)
             return None if node is None else self._reference(node)
 
     def forget(self, references: Iterable[tuple[int, int]]) -> None:
@@ -120,7 +121,7 @@ class Vfs(Generic[A]):
         with self._lock:
             self.last_used = monotonic()
             self._claim_names(caller, (parent, name))
-            folder = self.rules.folder_holding(parent, name)
+            folder = self.rules.folder_holding(parent, name, caller.pid)
             self.rules.remove(folder, name, is_folder=is_folder)
             self._record("delete", caller, (folder, name))
 
@@ -128,8 +129,8 @@ class Vfs(Generic[A]):
         with self._lock:
             self.last_used = monotonic()
             self._claim_names(caller, (new_parent, new_name), (parent, name))
-            old = self.rules.folder_holding(parent, name), name
-            new = self.rules.folder_holding(new_parent, new_name), new_name
+            old = self.rules.folder_holding(parent, name, caller.pid), name
+            new = self.rules.folder_holding(new_parent, new_name, caller.pid), new_name
             self.rules.rename(*old, *new, flags)
             self._record("rename", caller, old, new)
             if flags == RENAME_EXCHANGE:

@@ -33,6 +33,28 @@ def test_a_name_that_the_api_has_replaced_must_be_looked_up_again_before_it_is_r
     assert live.saved() == {}
 
 
+@pytest.mark.parametrize(
+    ("request_", "left"),
+    [
+        (lambda live: live.vfs.remove(ROOT_INODE, b"file", live.caller, is_folder=False), {b"other": b"other"}),
+        (lambda live: live.vfs.rename(ROOT_INODE, b"file", ROOT_INODE, b"other", 0, live.caller), {b"other": b"new"}),
+        (lambda live: live.vfs.rename(ROOT_INODE, b"other", ROOT_INODE, b"file", 0, live.caller), {b"file": b"other"}),
+    ],
+)
+def test_only_a_threads_own_lookup_since_the_last_change_lets_it_move_a_replaced_name(live, request_, left):
+    live.put(b"file", b"old")
+    live.put(b"other", b"other")
+    for data in (b"newer", b"new"):
+        live.cache(b"file")
+        live.perform(Write(b"file", data=data))
+    live.vfs.lookup(ROOT_INODE, b"file", live.caller._replace(pid=live.caller.pid + 1))
+    with fails_with(errno.ESTALE):
+        request_(live)
+    live.cache(b"file")
+    request_(live)
+    assert live.saved() == {name: file(data) for name, data in left.items()}
+
+
 @pytest.mark.parametrize(("flags", "code"), [(os.O_WRONLY, errno.ESTALE), (os.O_WRONLY | os.O_EXCL, errno.EEXIST)])
 def test_creating_a_file_that_the_api_has_just_made_does_not_replace_it(live, flags, code):
     live.perform(Write(b"file", data=b"first"))
@@ -69,5 +91,5 @@ def test_monitoring_does_not_count_as_use(live):
     live.vfs.last_used = 0
     live.vfs.usage()
     live.vfs.getattr(ROOT_INODE)
-    live.vfs.lookup(ROOT_INODE, b"missing")
+    live.vfs.lookup(ROOT_INODE, b"missing", live.caller)
     assert live.vfs.last_used == 0
