@@ -171,9 +171,12 @@ def test_a_signal_reaches_the_command_and_a_killed_run_leaves_nothing(shared, ws
 
 @pytest.mark.parametrize("flags", [[], ["--no-sandbox"]], ids=str)
 def test_a_terminal_passes_through_with_its_size_and_ctrl_c(shared, ws, flags):
+    # Python notices a signal that comes just before a sleep only when that sleep has ended.
     program = (
         "import os, time\n"
-        "try: print(input('name? ').upper(), os.get_terminal_size(os.open('/dev/tty', 0)).columns); time.sleep(600)\n"
+        "try:\n"
+        "    print(input('name? ').upper(), os.get_terminal_size(os.open('/dev/tty', 0)).columns)\n"
+        "    for _ in range(6000): time.sleep(0.1)\n"
         "except KeyboardInterrupt: exit(9)"
     )
     ours, theirs = pty.openpty()
