@@ -14,9 +14,11 @@ from avfs_common.errors import FailedPrecondition
 from avfs_daemon.remotes.bucket import FrameLocation
 from avfs_daemon.remotes.generations import Copy, Generation, PackLists, Shard
 from avfs_daemon.remotes.hints import PREFIX_BYTES
+from avfs_store.db.cache import Cache
 from avfs_store.db.ids import ID_SIZE, ObjectId
 from avfs_store.packs.manifest import Number
 
+_SEGMENT_BYTES = 8 << 20
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
@@ -58,6 +60,8 @@ class Catalog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.RLock()
+        self.segments: Cache[list[bytes]] = Cache(_SEGMENT_BYTES, ages=False)
+        """The items of small log segments that this process has written, by id. They hold in every generation."""
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._failing():
             self._sql = sqlite3.connect(path, check_same_thread=False)

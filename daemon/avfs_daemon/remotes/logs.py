@@ -6,6 +6,7 @@ stays short, and reading a log takes a request for every 100 KB or so, however m
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 import msgspec
 
@@ -68,6 +69,7 @@ class Appender:
         self._writer = writer
         self._number = number
         self._references = references
+        self._remembered = writer.finder.catalog.segments
 
     def append(self, log: Log, new: Iterable[object]) -> Log:
         """Write the items, and return the longer log."""
@@ -90,6 +92,10 @@ class Appender:
     def _merged(self, earlier: Log, last: Segment) -> Segment | None:
         if last.children or sum(link.size for link in earlier) + last.size > _MERGED_BYTES:
             return None
+        # Reading them back takes requests, and after a collection a shard of the index for each.
+        remembered = [self._remembered.get(link.id) or [] for link in earlier]
+        if all(remembered):
+            return Segment([*chain(*remembered), *last.items])
         try:
             return Segment([*items(self._writer.finder, earlier), *last.items])
         except Damaged:
@@ -100,4 +106,6 @@ class Appender:
         packed = PackedObject(identify(Kind.CHUNK, data), codec.encode(Kind.CHUNK, data))
         references = [object_id for item in segment.items for object_id in self._references(item)]
         self._writer.add(object_frames.repacked([packed]), references + [link.id for link in segment.children])
+        if segment.items and segment.size < _MERGED_BYTES:
+            self._remembered.put(packed.id, segment.items, len(data))
         return LogLink(packed.id, tier, segment.size, self._number)

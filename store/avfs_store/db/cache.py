@@ -15,7 +15,8 @@ class Cache(Generic[V]):
     When the young generation is full or aged, it replaces the old one. A hit in the old one moves the value back.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, *, ages: bool = True) -> None:
+        self._ages = ages
         self._generation_size = capacity // 2
         self._young: dict[bytes, tuple[V, int]] = {}
         self._old: dict[bytes, tuple[V, int]] = {}
@@ -33,7 +34,7 @@ class Cache(Generic[V]):
 
     def put(self, key: bytes, value: V, size: int) -> None:
         now = monotonic()
-        if self._size >= self._generation_size or now >= self._ages_at:
+        if self._size >= self._generation_size or (self._ages and now >= self._ages_at):
             self._old, self._young, self._size = self._young, {}, 0
             self._ages_at = now + _GENERATION_SECONDS
         self._young[key] = (value, size)

@@ -66,3 +66,20 @@ def test_a_log_stays_short_and_is_read_with_few_requests(catalog, folder, size):
     assert [decoded(item, bytes, "") for item in logs.items(finder, log)] == added
     assert len(log) == 4 and meter.requests - before <= (4 if size == 50 else 24)
     assert [decoded(item, bytes, "") for item in logs.items(finder, log, after=68)] == added[68:]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_segments_from_before_a_new_generation_are_read_back_only_after_a_restart(catalog, folder, restarts):
+    meter = Meter()
+    finder = Finder(Bucket(Access(folder.url), Storage(folder.url, {}, meter, create=True), create=True), catalog)
+    log, added = (), [noise(2000, seed=number) for number in range(4)]
+    for number, item in enumerate(added, 1):
+        if number == 4:
+            catalog.enter(SECOND)
+            if restarts:
+                catalog.segments.clear()
+        before = meter.received
+        with pack_writer.writing(finder, catalog.generation) as writer:
+            log = logs.Appender(writer, number, lambda item: []).append(log, [item])
+    assert (meter.received - before > 2000) == restarts
+    assert len(log) == 1 and [decoded(item, bytes, "") for item in logs.items(finder, log)] == added
