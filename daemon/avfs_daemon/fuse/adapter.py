@@ -12,6 +12,7 @@ from avfs_daemon.fuse.attributes import AttributeReplies
 from avfs_daemon.fuse.inotify_replay import ReplayAnswers
 from avfs_daemon.fuse.pyfuse3_patches import CACHE_CONTENT, CACHE_LISTING, FuseDevice
 from avfs_daemon.fuse.request_loop import off_loop
+from avfs_daemon.fuse.write_backlog import WriteBacklog
 from avfs_daemon.workspace.vfs import Vfs
 from avfs_store.db.waiting import WouldWait
 from avfs_store.tree.paths import NAME_MAX
@@ -62,6 +63,7 @@ class Adapter(pyfuse3.Operations):
     def __init__(self, vfs: Vfs[EntryAttributes], replies: AttributeReplies, device: FuseDevice) -> None:
         super().__init__()
         self.replay_answers = ReplayAnswers(vfs, replies)
+        self.backlog = WriteBacklog(device, vfs.mappable_sizes)
         self._vfs = vfs
         self._replies = replies
         self._device = device
@@ -78,11 +80,14 @@ class Adapter(pyfuse3.Operations):
 
     async def repeat_after(self, wait: Callable[[], None], method: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         while True:
+            self.backlog.suspended[method.__name__] += 1
             try:
                 await off_loop(wait)
                 return method(self, *arguments)
             except Exception as error:
                 wait = self.wait_or_raise(error, method.__name__, arguments[0])
+            finally:
+                self.backlog.suspended[method.__name__] -= 1
 
     def _fuse_error(self, error: Exception, request: str, first_argument: object) -> FUSEError:
         subject = first_argument if isinstance(first_argument, int) else 0
@@ -175,10 +180,13 @@ class Adapter(pyfuse3.Operations):
     @_handler
     def write(self, handle: int, offset: int, data: bytes) -> int:
         self._vfs.write(handle, offset, data)
+        if self.backlog.expected:
+            self.backlog.note_write(handle, offset, len(data))
         return len(data)
 
     @_handler
     def release(self, handle: int) -> None:
+        self.backlog.releases += 1
         self._vfs.close(handle, self._device.fill_page_cache)
 
     async def fsync(self, fh: int, datasync: bool) -> None:
@@ -202,6 +210,7 @@ class Adapter(pyfuse3.Operations):
 
     @_handler
     def releasedir(self, handle: int) -> None:
+        self.backlog.releases += 1
         self._vfs.closedir(handle)
 
     @_handler

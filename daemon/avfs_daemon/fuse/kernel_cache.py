@@ -12,6 +12,7 @@ from avfs_common.errors import Error
 from avfs_daemon.fuse.attributes import AttributeReplies
 from avfs_daemon.fuse.inotify_replay import InotifyReplay
 from avfs_daemon.fuse.pyfuse3_patches import FuseDevice, attribute_invalidation, content_invalidation, name_invalidation
+from avfs_daemon.fuse.write_backlog import WriteBacklog
 from avfs_daemon.workspace.root_switch import Stale
 from avfs_store.tree.entries import ROOT_INODE
 
@@ -27,14 +28,18 @@ class FuseKernelCache:
         self._maybe_mapped = maybe_mapped
         self._refused: list[bytes] = []  # to be sent again with the next invalidation
         self.replay: InotifyReplay | None = None
+        self.backlog: WriteBacklog | None = None
 
     def write_back(self) -> None:
         # syncfs would start these writes but not wait for them.
-        if refused := self._send(map(content_invalidation, self._maybe_mapped())):
+        files = self._maybe_mapped()
+        if refused := self._send(map(content_invalidation, files)):
             raise Error(
                 f"cannot collect what was written to mapped files in {self._name}: {_first_cause(refused)}",
                 "nothing was changed; try again, or first end the programs that have files open there",
             )
+        if files and self.backlog:
+            self.backlog.wait()
 
     def invalidate(self, stale: Stale) -> None:
         # Names first: that waits for a listing that is on its way into the kernel's cache.

@@ -48,6 +48,7 @@ class FuseDevice:
         self.descriptor = self._libfuse = -1
         self._pipe_out, self._pipe_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.pending_patch: FlagPatch | None = None
+        self.requests_read = 0
 
     def attach(self, libfuse_descriptor: int) -> None:
         self._libfuse, self.descriptor = libfuse_descriptor, os.dup(libfuse_descriptor)
@@ -88,11 +89,18 @@ class FuseDevice:
         with suppress(OSError):  # A read will fetch the pages.
             os.writev(self.descriptor, [_STORE.pack(_STORE.size + size, _NOTIFY_STORE, 0, number, 0, size), *pieces])
 
+    def has_requests(self) -> bool:
+        """Whether the kernel has a request that is ready to be read."""
+        return self._shows(select.POLLIN)
+
     def _is_disconnected(self) -> bool:
         """Whether the mount is gone. The errno cannot tell: some kernels then give EINVAL, as for a bad message."""
+        return self._shows(select.POLLERR)
+
+    def _shows(self, event: int) -> bool:
         poll = select.poll()
-        poll.register(self.descriptor, 0)
-        return any(events & select.POLLERR for _, events in poll.poll(0))
+        poll.register(self.descriptor, event)
+        return any(events & event for _, events in poll.poll(0))
 
 
 def name_invalidation(folder: int, name: bytes) -> bytes:

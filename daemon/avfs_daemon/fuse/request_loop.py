@@ -86,6 +86,7 @@ class _RequestWaiter:
             self._until_request()
         finally:
             between_requests.acquire()
+        device.requests_read += 1
 
     def _until_request(self) -> None:
         """Wait for a request. In a burst, spin first: the next comes sooner than a sleeping core wakes up."""

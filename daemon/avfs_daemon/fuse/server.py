@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from avfs_common.home import Home
-from avfs_daemon.fuse import mounting, node_eviction, request_loop
+from avfs_daemon.fuse import mounting, node_eviction, request_loop, write_backlog
 from avfs_daemon.fuse.adapter import Adapter, XattrAdapter
 from avfs_daemon.fuse.attributes import AttributeReplies
 from avfs_daemon.fuse.inotify_replay import InotifyReplay
@@ -42,6 +42,9 @@ class FuseServer:
         replies.only_user = os.getuid() if workspace.owner or workspace.all_users else None
         _mount(adapter, mount_path, workspace)
         cache = self._cache = owner.kernel = FuseKernelCache(self._device, workspace.name, vfs.maybe_mapped)
+        self._backlog = adapter.backlog
+        if write_backlog.kernel_copies_pages(os.uname().release):
+            cache.backlog = self._backlog
         vfs.autosave.start()
         _start_thread(self._serve, on_end)
         _start_thread(node_eviction.evict_forever, owner.tree, cache)
@@ -72,6 +75,7 @@ class FuseServer:
             request_loop.serve(self._device)
         except Exception:
             log.exception("the request loop of %s has failed", self._owner.workspace.name)
+        self._backlog.loop_has_ended = True
         on_end()
 
 

@@ -61,6 +61,10 @@ class Descriptors:
         """The kernel's numbers for the files that may have dirty pages in a shared mapping."""
         return {file.number for file in self._mappable.values() if file.names}
 
+    def mappable_sizes(self) -> dict[int, int]:
+        """The size of the file of each handle that a shared mapping may write through, deleted files too."""
+        return {handle: file.size for handle, file in self._mappable.items()}
+
     def read(self, handle: int, offset: int, length: int) -> bytes:
         file = self._files[handle]
         if file.buffer is None and not file.frozen_buffers:

@@ -49,7 +49,7 @@ class KernelCache(Protocol):
     """The caches between a mounted workspace and its programs. The front end provides this."""
 
     def write_back(self) -> None:
-        """Return once the dirty pages of shared mappings have arrived as writes."""
+        """Return once all that was written to shared mappings has arrived as writes."""
 
     def invalidate(self, stale: Stale) -> None:
         """Drop what is stale, and whatever an earlier call failed to drop. Raises if any of it stays cached."""

@@ -267,6 +267,11 @@ class Vfs(Generic[A]):
         with self._lock:
             return list(self._descriptors.maybe_mapped())
 
+    def mappable_sizes(self) -> dict[int, int]:
+        """The size of the file of each handle that a shared mapping may write through. Any thread may ask."""
+        with self._lock:
+            return self._descriptors.mappable_sizes()
+
     # Open folders
 
     def opendir(self, number: int) -> tuple[int, bool]:
