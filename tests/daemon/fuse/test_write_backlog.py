@@ -35,8 +35,13 @@ class Waiting:
                 if write:
                     self.backlog.note_write(*write)
 
+    def suspend(self, kind, count):
+        with between_requests:
+            self.backlog.suspended[kind] = count
+
     def empty_the_queue(self):
-        os.read(self.device.descriptor, 1)
+        with between_requests:
+            os.read(self.device.descriptor, 1)
 
     def goes_on(self):
         self.thread.join(0.05)
@@ -97,20 +102,20 @@ def test_releases_show_no_progress(wait):
 
 @pytest.mark.parametrize(("kind", "count"), [("write", 1), ("read", 12)])
 def test_it_waits_for_suspended_requests_that_may_be_write_back_or_block_it(wait, kind, count):
-    wait.backlog.suspended[kind] = count
+    wait.suspend(kind, count)
     wait.empty_the_queue()
     wait.serve(QUIET)
     assert wait.goes_on()
-    wait.backlog.suspended[kind] -= 1
+    wait.suspend(kind, count - 1)
     assert wait.ends()
 
 
 def test_writers_who_often_wait_for_room_do_not_hold_it_up_for_ever(wait):
     wait.serve(QUIET - 1)
     wait_until(lambda: wait.backlog._quiet == QUIET - 1)
-    wait.backlog.suspended["write"] = 1
+    wait.suspend("write", 1)
     assert wait.goes_on()
-    wait.backlog.suspended["write"] = 0
+    wait.suspend("write", 0)
     wait.serve(1)
     assert wait.ends()
 
