@@ -22,7 +22,7 @@ class OpenWriter:
         self.file = file
         self.actor = actor
         self.logged = logged  # only its first write is an event
-        self.in_call = in_call  # it was opened during a call, and has not been written with none open
+        self.in_call = in_call  # claims were wanted when it was opened, and at each write since
         self.round = -1  # the round of claims in which it last claimed the file
 
 

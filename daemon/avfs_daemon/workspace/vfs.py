@@ -211,7 +211,7 @@ class Vfs(Generic[A]):
                 raise os_error(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
             handle = self._descriptors.open(node, flags & ~os.O_TRUNC)
             if flags & os.O_ACCMODE:
-                actor, in_call = self.tree.audit.actor(caller.pid), bool(self._claims.evidence.open)
+                actor, in_call = self.tree.audit.actor(caller.pid), self._claims.wanted
                 writer = self._writers[handle] = OpenWriter(node, actor, logged=False, in_call=in_call)
                 writer.round = self._claims.round
             return handle, self._reference(node)
@@ -225,8 +225,8 @@ class Vfs(Generic[A]):
             if audited and (self._audit or flags & os.O_ACCMODE):
                 actor = self.tree.audit.actor(caller.pid)
                 if flags & os.O_ACCMODE:
-                    in_call = bool(self._claims.evidence.open)
-                    self._writers[handle] = OpenWriter(node, actor, logged=bool(flags & os.O_TRUNC), in_call=in_call)
+                    logged = bool(flags & os.O_TRUNC)
+                    self._writers[handle] = OpenWriter(node, actor, logged=logged, in_call=self._claims.wanted)
                 if audit := self._audit:
                     audit.record_on("open" if flags & os.O_ACCMODE else "read", actor, node)
                     if flags & os.O_TRUNC:
@@ -248,8 +248,10 @@ class Vfs(Generic[A]):
             if writer and writer.round != self._claims.round and self._claims.wanted:
                 self._claim_node(writer.actor, file)
                 writer.round = self._claims.round
+                if writer.in_call and not self._claims.evidence.open:
+                    writer.logged = False  # The claim lapses, unless the operation under way opens a call.
             self._descriptors.write(handle, offset, data)
-            if writer and writer.in_call and not self._claims.evidence.open:
+            if writer and writer.in_call and not self._claims.wanted:
                 # No claim is made now, so an event must tell an undo that a call's program still writes here.
                 writer.in_call = writer.logged = False
             if writer and not writer.logged and self._audit:

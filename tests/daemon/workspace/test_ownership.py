@@ -6,7 +6,10 @@ import random
 import shlex
 import sqlite3
 import sys
-from contextlib import closing, nullcontext
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -14,6 +17,7 @@ from msgspec.structs import replace
 import avfs
 from avfs_daemon.workspace.operations.calls import BeginCall, EndCall
 from avfs_daemon.workspace.operations.undo import Undo
+from avfs_store.db.database import Database
 from avfs_store.history import calls
 from tests.support.daemons import sh, wait_until
 from tests.support.hooked_agent import HookedAgent
@@ -145,6 +149,48 @@ def test_a_servers_log_stays_whole_and_does_not_block_the_undo_of_its_call(ws, a
     assert undone.notices == ("kept 'logs/a' whole: a program that call 1 left running went on writing there",)
     agent.do("nudge", server)
     assert files(ws) == {"logs/a": "hit\n" * 3}
+
+
+@contextmanager
+def halfway_through(daemon, request):
+    """Run the block while a request waits to commit."""
+    with closing(Database(Path(daemon.home.store))) as db, ThreadPoolExecutor() as pool, db.write():
+        done = pool.submit(request)
+        time.sleep(0.3)
+        yield
+    done.result()
+
+
+@pytest.mark.parametrize("first_line", ["exec 4> log; echo hit >&4", "echo hit > log"], ids=["kept open", "reopened"])
+def test_a_server_that_writes_as_the_next_call_opens_does_not_block_a_turns_undo(shared, ws, agent, first_line):
+    later_lines = "while read; do [ -e /dev/fd/4 ] || exec 4>> log; echo hit >&4; echo ok; done"
+    server = f"read; {first_line}; echo ok; {later_lines}"
+    with ws.turn() as turn:
+        first = agent.begin(command=server, turn=turn.id)
+        agent.do("start", server)
+        agent.do("nudge", server)
+        end(ws, first)
+        with halfway_through(shared, lambda: agent.begin(command="touch made", turn=turn.id)):
+            agent.do("nudge", server)
+        agent.run("touch made")
+        agent.do("nudge", server)
+        end(ws, first + 1)
+    agent.do("nudge", server)
+    log = ws.read("log").decode()
+    ws.undo_turn()
+    assert files(ws) == {"log": log}
+
+
+def test_a_servers_only_later_write_counts_though_it_comes_during_an_operation(shared, ws, agent):
+    server = "touch made; while read; do echo hit >&4; echo ok; done 4> log"
+    first = agent.begin(command=server)
+    agent.do("start", server)
+    agent.do("nudge", server)
+    end(ws, first)
+    with halfway_through(shared, lambda: ws.kv_set("key", "value")):
+        agent.do("nudge", server)
+    ws.undo(first)
+    assert files(ws) == {"log": "hit\n" * 2}
 
 
 def test_a_persons_addition_to_a_commands_file_still_blocks_its_undo(ws, agent):
