@@ -27,6 +27,8 @@ const SCRIPTS = {
   removals: "mkdir -p a/b; touch a/b/f g; rm a || echo folder; rm nope || echo missing; rm -f nope; rm g; rm -r a/b; test -e g || echo gone",
   symlinks: `mkdir d; echo 1 > d/f; ln -s d l; ln -s f d/m; ln -s nowhere broken; echo 2 >> l/m; cat d/f; readlink l; ln -s x l/f || echo exists
     test -L broken && ! test -e broken && echo broken; (cd l; basename "$(pwd -P)"); ls l/; ln -s loop loop; cat loop || echo loop; rm -r l`,
+  "appends through symlinks": `mkdir -p d/e; ln -s d/e l; ln -s ../new d/e/m; echo 1 >> l/m; echo 2 >> l/m; cat d/new; readlink l/m
+    ln -s loop loop; (echo 1 >> loop) || echo loop; (echo 1 >> l) || echo folder; ln -s d/new/x under; (echo 1 >> under) || echo file`,
   links: "echo 1 > a; ln a b; ln a b || echo exists; cat b; cp a b || echo same; rm a; cat b",
   modes: "echo 'echo ran' > s; chmod 750 s; ./s; echo 'echo again' >> s; stat -c '%a %s' s; bash s",
   times: "echo 1 > old; echo 2 > new; touch -d 2001-02-03 old; test old -ot new && echo older; cat old; mkdir d; touch d",
@@ -60,6 +62,48 @@ test("appends that race lose nothing", async () => {
   const fs = new WorkspaceFs(await fresh());
   await Promise.all([..."abcde"].map((letter) => fs.appendFile("/log", letter)));
   assert.equal([...(await fs.readFile("/log"))].sort().join(""), "abcde");
+});
+
+/** Runs `rival` after the workspace's `nth` stat or read. The result says whether there were that many. */
+function overtake(ws, nth, rival) {
+  let looks = 0;
+  for (const method of ["stat", "read"]) {
+    const look = ws[method].bind(ws);
+    ws[method] = (...args) => look(...args).finally(() => ++looks === nth && rival());
+  }
+  return () => looks >= nth;
+}
+
+// What `log` is, what a rival does during an append of "a" to it, and what it must then hold.
+const RACES = {
+  "a new file": [":", "printf b >> log", "ba"],
+  "a file": ["printf 0 > log", "printf b >> log", "0ba"],
+  "a file that is deleted": ["printf 0 > log", "rm log", "a"],
+  "a symlink": ["printf 0 > file; ln -s file log", "printf b >> file", "0ba"],
+  "a symlink to a new file": ["mkdir d; ln -s ../file d/link; ln -s d/link log", "printf b >> file", "ba"],
+};
+
+for (const [name, [before, rival, after]] of Object.entries(RACES)) {
+  test(`an append may be overtaken at any step: ${name}`, async () => {
+    for (let nth = 1; ; nth++) {
+      const ws = await fresh();
+      const other = new WorkspaceBash(await client.workspace(ws.name));
+      await other.exec(before);
+      const wasOvertaken = overtake(ws, nth, () => other.exec(rival));
+      await new WorkspaceFs(ws).appendFile("/log", "a");
+      if (!wasOvertaken()) return assert.ok(nth > 1);
+      assert.equal((await other.exec("cat log")).stdout, after, `overtaken at step ${nth}`);
+    }
+  });
+}
+
+test("a time is set behind a symlink, and not on a missing file", async () => {
+  const ws = await fresh();
+  await new WorkspaceBash(ws).exec("echo 1 > f; ln -s f link; ln -s nowhere broken");
+  const [fs, time] = [new WorkspaceFs(ws), new Date("2001-02-03")];
+  await fs.utimes("/link", time, time);
+  assert.deepEqual([(await fs.stat("/f")).mtime, await fs.readlink("/link")], [time, "f"]);
+  for (const path of ["/missing", "/broken"]) await assert.rejects(fs.utimes(path, time, time), /ENOENT/);
 });
 
 test("a symlink to an absolute path in the workspace works in any copy of it", async () => {

@@ -94,8 +94,8 @@ export class WorkspaceFs implements IFileSystem {
 
   appendFile(path: string, content: FileContent, encoding?: Encoding): Promise<void> {
     const added = bytes(content, encoding);
-    return this.#rewrite(path, async (edit, old) => {
-      if (!old || added.length) edit.write(path, old ? Buffer.concat([await this.#workspace.read(path), added]) : added);
+    return this.#rewrite(path, async (edit, real, old) => {
+      if (!old || added.length) edit.write(real, old ? Buffer.concat([await this.#workspace.read(real), added]) : added);
       else if (old.kind === "folder") throw failure("not_a_file", "open", path);
     });
   }
@@ -190,26 +190,30 @@ export class WorkspaceFs implements IFileSystem {
     return target;
   }
 
-  async realpath(path: string): Promise<string> {
+  realpath(path: string): Promise<string> {
+    return this.#resolve(path, (name) => this.#stat(name, false));
+  }
+
+  /** A folder keeps its time. */
+  async utimes(path: string, _atime: Date, mtime: Date): Promise<void> {
+    await this.#rewrite(await this.realpath(path), async (edit, real, old) => {
+      if (old?.kind === "file") edit.write(real, this.#workspace.iterRead(real), { mode: old.mode, mtime });
+    });
+  }
+
+  /** The path with no symlink in it. A name that `lstat` does not find stays as it is. */
+  async #resolve(path: string, lstat: (name: string) => Promise<Stat | undefined>): Promise<string> {
     let [real, links] = ["/", 0];
     for (const names = path.split("/"); names.length; ) {
       const name = names.shift()!;
       if (name === ".." && real === "/") throw failure("path_outside", "realpath", path);
-      const { target } = await this.#stat(posix.join(real, name), false);
+      const target = (await lstat(posix.join(real, name)))?.target;
       if (target === undefined) real = posix.join(real, name);
       else if (posix.isAbsolute(target)) throw failure("path_outside", "realpath", path);
       else if (++links > MAX_SYMLINKS) throw failure("loop", "realpath", path);
       else names.unshift(...target.split("/"));
     }
     return real;
-  }
-
-  /** A folder keeps its time. */
-  async utimes(path: string, _atime: Date, mtime: Date): Promise<void> {
-    const real = await this.realpath(path);
-    await this.#rewrite(real, async (edit, old) => {
-      if (old?.kind === "file") edit.write(real, this.#workspace.iterRead(real), { mode: old.mode, mtime });
-    });
   }
 
   #read(path: string): Promise<Buffer> {
@@ -234,17 +238,28 @@ export class WorkspaceFs implements IFileSystem {
     await this.#workspace.stat(posix.dirname(path));
   }
 
-  /** An edit that builds on a file as it is, and starts again if someone else writes it meanwhile. */
-  async #rewrite(path: string, body: (edit: Edit, old: Stat | undefined) => Promise<void>): Promise<void> {
+  /**
+   * An edit that builds on the file behind `path` as it is, and starts again if someone else changes it meanwhile.
+   * The edit must expect the very answer that `body` builds on: a second look could find a newer file.
+   */
+  async #rewrite(path: string, body: (edit: Edit, real: string, old: Stat | undefined) => Promise<void>): Promise<void> {
     for (;;) {
+      let old: Stat | undefined;
       try {
         return await this.#edit("open", path, async (edit) => {
-          const old = await this.#find(path);
-          edit.expect(path, old ?? (await this.#find(path, false)) ?? null);
-          await body(edit, old);
+          let real = path;
+          old = await this.#find(real);
+          if (!old) {
+            // Behind a broken symlink, it is the target that must still be missing.
+            real = await this.#resolve(path, (name) => this.#find(name, false));
+            old = await this.#find(real);
+          }
+          edit.expect(real, old ?? null);
+          await body(edit, real, old);
         });
       } catch (error) {
-        if ((error as AvfsError).reason !== "path_changed") throw error;
+        const wasDeleted = old && (error as NodeJS.ErrnoException).code === "ENOENT";
+        if (!wasDeleted && (error as AvfsError).reason !== "path_changed") throw error;
       }
     }
   }
