@@ -29,6 +29,7 @@ class Reason(StrEnum):
     PATH_EXISTS = auto()
     PATH_CHANGED = auto()
     PATH_OUTSIDE = auto()
+    FILE_OPEN = auto()
     NOT_A_FILE = auto()
     NOT_A_FOLDER = auto()
     FOLDER_NOT_EMPTY = auto()

@@ -35,16 +35,11 @@ class Edit:
 
     def write(self, path: _wire.PathLike, data: Content, *, mode: int | None = None) -> None:
         """Replace or make a file. An open file is read now. Without `mode`, a file keeps its own, or gets 0o644."""
-        step = pb.EditStep(write=pb.WriteStep(path=os.fsencode(path), mode=checked_mode(mode)))
-        start, offset = self._open_spool().tell(), 0
-        try:
-            self._add(step)
-            for piece in pieces(data):
-                self._add(pb.EditStep(piece=Piece(offset=offset, data=piece)))
-                offset += len(piece)
-        except BaseException:  # The block may catch this and go on, and must not then write half a file.
-            self._spool.truncate(self._spool.seek(start))
-            raise
+        self._add_with_bytes(pb.EditStep(write=pb.WriteStep(path=os.fsencode(path), mode=checked_mode(mode))), data)
+
+    def append(self, path: _wire.PathLike, data: Content) -> None:
+        """Add to the end of a file, or make it. A `Conflict` if a program on the mount has it open for writing."""
+        self._add_with_bytes(pb.EditStep(append=pb.AppendStep(path=os.fsencode(path))), data)
 
     def delete(self, path: _wire.PathLike, *, recursive: bool = False, missing_ok: bool = False) -> None:
         """Remove a file, a symlink or an empty folder, or with `recursive` any folder."""
@@ -70,6 +65,12 @@ class Edit:
         checked_mode(mode)
         self._add(pb.EditStep(chmod=pb.ChmodStep(path=os.fsencode(path), mode=mode)))
 
+    def set_mtime(self, path: _wire.PathLike, mtime_ns: int) -> None:
+        """Set the modification time of a file or folder, in nanoseconds since 1970, following a symlink."""
+        if not -(1 << 63) <= mtime_ns < 1 << 63:
+            raise InvalidArgument("a file's time must lie in the years 1677 to 2262")
+        self._add(pb.EditStep(set_mtime=pb.SetMtimeStep(path=os.fsencode(path), mtime_ns=mtime_ns)))
+
     def expect(self, path: _wire.PathLike, state: bytes | str | Stat | None) -> None:
         """Fail the edit with `Conflict` unless `path`, before the first step, is in this state.
 
@@ -93,6 +94,17 @@ class Edit:
     def _add(self, step: pb.EditStep) -> None:
         encoded = step.SerializeToString()
         self._open_spool().write(len(encoded).to_bytes(4) + encoded)
+
+    def _add_with_bytes(self, step: pb.EditStep, data: Content) -> None:
+        start, offset = self._open_spool().tell(), 0
+        try:
+            self._add(step)
+            for piece in pieces(data):
+                self._add(pb.EditStep(piece=Piece(offset=offset, data=piece)))
+                offset += len(piece)
+        except BaseException:  # The block may catch this and go on, and must not then write half a file.
+            self._spool.truncate(self._spool.seek(start))
+            raise
 
     def _steps(self) -> Iterator[pb.EditStep]:
         self._spool.seek(0)

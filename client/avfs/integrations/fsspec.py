@@ -32,6 +32,7 @@ _ERRNOS: dict[str, int] = {
     Reason.PATH_OUTSIDE: errno.ENOENT,
     Reason.PATH_EXISTS: errno.EEXIST,
     Reason.PATH_CHANGED: errno.ESTALE,
+    Reason.FILE_OPEN: errno.EBUSY,
     Reason.NOT_A_FILE: errno.EISDIR,
     Reason.NOT_A_FOLDER: errno.ENOTDIR,
     Reason.FOLDER_NOT_EMPTY: errno.ENOTEMPTY,
@@ -238,20 +239,19 @@ class _Reader(AbstractBufferedFile):  # type: ignore[misc]
 
 
 class _Writer(AbstractBufferedFile):  # type: ignore[misc]
-    """Keeps the bytes in a temporary file, and replaces the workspace's file when it is closed."""
+    """Keeps the bytes in a temporary file, and replaces or extends the workspace's file when it is closed."""
 
     def __init__(self, fs: AvfsFileSystem, path: str, mode: str, permissions: int | None, **options: Any) -> None:
         self.closed = True  # for `__del__`, if opening fails
-        self.permissions, self.old = permissions, None
+        self.permissions, size = permissions, 0
         with fs._changing(path) as (self.workspace, self.inside), ExitStack() as unless_opened:
             self.spool: IO[bytes] = unless_opened.enter_context(tempfile.SpooledTemporaryFile(_SPOOLED_BYTES))
             if mode in ("xb", "ab") and fs.exists(path):
                 if mode == "xb":
                     raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-                self.old = fs._stat(path)
-                self.spool.writelines(self.workspace.iter_read(self.inside))
+                size = fs.size(path)
             super().__init__(fs, path, mode, **options)
-            self.loc = self.spool.tell()
+            self.loc = size
             unless_opened.pop_all()
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -284,10 +284,15 @@ def _write(files: Iterable[_Writer]) -> None:
             for file in kept:
                 if not file.autocommit:
                     file.close()
-                if file.mode != "wb":
-                    edit.expect(file.inside, file.old)
+                if file.mode == "xb":
+                    edit.expect(file.inside, None)
                 file.spool.seek(0)
-                edit.write(file.inside, file.spool, mode=file.permissions)
+                if file.mode != "ab":
+                    edit.write(file.inside, file.spool, mode=file.permissions)
+                    continue
+                edit.append(file.inside, file.spool)
+                if file.permissions is not None:
+                    edit.chmod(file.inside, file.permissions)
     except OSError as error:
         if error.errno == errno.ESTALE and all(file.mode == "xb" for file in kept):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), kept[0].path) from error

@@ -39,6 +39,8 @@ export interface Edited {
 export interface Edit {
   /** Replaces a file as a rename over it would. With `mtime` it replaces a symlink too, and `mode` is by default 644. */
   write(path: wire.Path, data: wire.Data, options?: { mode?: number; mtime?: Date }): void;
+  /** Adds to the end of a file, or makes it. A `Conflict` if a program on the mount has it open for writing. */
+  append(path: wire.Path, data: wire.Data): void;
   /** Removes a file, a symlink or an empty folder; with `recursive`, any folder. */
   delete(path: wire.Path, options?: { recursive?: boolean; missingOk?: boolean }): void;
   /** Renames. With `into`, a folder at `to` is moved into, as by mv(1). */
@@ -48,6 +50,8 @@ export interface Edit {
   /** Gives the file `existing` the further name `path`. */
   link(path: wire.Path, existing: wire.Path): void;
   chmod(path: wire.Path, mode: number): void;
+  /** Sets the modification time of a file or folder, following a symlink. */
+  setMtime(path: wire.Path, mtime: Date): void;
   /** Requires that before the first step `path` has these bytes, is as `stat` found it, or for null does not exist. */
   expect(path: wire.Path, state: string | Uint8Array | Stat | null): void;
 }
@@ -109,9 +113,13 @@ function editor(add: (step: Step | AsyncIterable<Step>) => void): Edit {
   return {
     write(path, data, { mode, mtime } = {}) {
       const file = { path: bytes(path), mode };
-      const mtimeNs = mtime && BigInt(mtime.getTime()) * 1_000_000n;
+      const mtimeNs = mtime && nanoseconds(mtime);
       if (mtimeNs === undefined) add({ case: "write", value: file });
       else add({ case: "put", value: { ...file, kind: Kind.FILE, mode: mode ?? 0o644, mtimeNs } });
+      add(pieceSteps(wire.pieces(data)));
+    },
+    append(path, data) {
+      add({ case: "append", value: { path: bytes(path) } });
       add(pieceSteps(wire.pieces(data)));
     },
     delete: (path, { recursive, missingOk } = {}) => add({ case: "delete", value: { path: bytes(path), recursive, missingOk } }),
@@ -121,8 +129,14 @@ function editor(add: (step: Step | AsyncIterable<Step>) => void): Edit {
     symlink: (path, target, { replace } = {}) => add({ case: "symlink", value: { path: bytes(path), target: bytes(target), replace } }),
     link: (path, existing) => add({ case: "link", value: { path: bytes(path), existing: bytes(existing) } }),
     chmod: (path, mode) => add({ case: "chmod", value: { path: bytes(path), mode } }),
+    setMtime: (path, mtime) => add({ case: "setMtime", value: { path: bytes(path), mtimeNs: nanoseconds(mtime) } }),
     expect: (path, state) => add({ case: "expect", value: { path: bytes(path), state: expected(state) } }),
   };
+}
+
+function nanoseconds(time: Date): bigint {
+  if (!(Math.abs(time.getTime()) < 2 ** 63 / 1e6)) throw new InvalidArgument("a file's time must lie in the years 1677 to 2262");
+  return BigInt(time.getTime()) * 1_000_000n;
 }
 
 async function* pieceSteps(pieces: AsyncIterable<Uint8Array>): AsyncGenerator<Step> {

@@ -33,20 +33,24 @@ test("an edit applies all of its steps in order", async () => {
     (edit) => {
       edit.write("a/one", "1", { mode: 0o600 });
       edit.write("big", Readable.from([big.subarray(0, 5), big.subarray(5)]));
-      edit.write("old", "x", { mtime: new Date(5000) });
+      edit.write("old", "x");
       edit.move("a", "b");
       edit.mkdir("gone/deep");
       edit.delete("gone", { recursive: true });
       edit.symlink("link", "b/one");
       edit.link("hard", "big");
       edit.chmod("big", 0o755);
+      edit.append("old", Readable.from(["y", "z"]));
+      edit.setMtime("old", new Date(6000));
+      edit.write("dated", "x", { mtime: new Date(5000) });
     },
     { message: "Lay out" },
   );
   const listed = (await ws.ls("", commit, { recursive: true })).map((it) => `${it.kind} ${it.path} ${it.mode.toString(8)}`);
-  assert.deepEqual(listed, ["folder b 755", "file b/one 600", "file big 755", "file hard 755", "symlink link 777", "file old 644"]);
+  assert.deepEqual(listed, ["folder b 755", "file b/one 600", "file big 755", "file dated 644", "file hard 755", "symlink link 777", "file old 644"]);
   assert.ok(big.equals(await ws.read("hard")));
-  assert.deepEqual((await ws.stat("old")).mtime, new Date(5000));
+  assert.deepEqual((await ws.stat("dated")).mtime, new Date(5000));
+  assert.deepEqual([String(await ws.read("old")), (await ws.stat("old")).mtime], ["xyz", new Date(6000)]);
   assert.equal((await ws.stat("link")).size, 1);
   assert.equal((await ws.stat("link", undefined, { followSymlinks: false })).target, "b/one");
 });

@@ -59,6 +59,9 @@ class EditCollector:
             case "write":
                 self.steps.append(edit.WriteFile(file_path(step.write.path), edit.BLANK_FILE, _mode(step.write)))
                 self._file = IncomingFile(self._writer, edit.BLANK_FILE, 0, digest=True)
+            case "append":
+                self.steps.append(edit.Append(file_path(step.append.path), edit.BLANK_FILE))
+                self._file = IncomingFile(self._writer, edit.BLANK_FILE, 0, digest=True)
             case "put":
                 entry = replace(entry_from(step.put, 0, xattrs=self._workspace.xattrs), uid=None, gid=None)
                 _check_entry(step.put.path, entry)
@@ -83,6 +86,8 @@ class EditCollector:
                 self.steps.append(edit.Symlink(file_path(symlink.path), symlink.target, symlink.replace))
             case "chmod":
                 self.steps.append(edit.Chmod(_keeping_slash(step.chmod.path), checked_mode(step.chmod.mode)))
+            case "set_mtime":
+                self.steps.append(edit.SetMtime(_keeping_slash(step.set_mtime.path), step.set_mtime.mtime_ns))
             case "link":
                 self.steps.append(edit.Link(file_path(step.link.path), paths.clean(step.link.existing)))
             case "expect":

@@ -1,12 +1,13 @@
 """The Files service: listing, reading and editing a workspace's files, with or without a mount."""
 
+import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from blake3 import blake3
 from msgspec.structs import replace
 
-from avfs_common.errors import Damaged, InvalidArgument, NotFound, Reason, quoted
+from avfs_common.errors import Conflict, Damaged, InvalidArgument, NotFound, Reason, quoted
 from avfs_common.masking import Masker
 from avfs_daemon.auth.required_access import rule
 from avfs_daemon.secrets import scan, vault
@@ -15,15 +16,19 @@ from avfs_daemon.services.base import Caller, Service, batches, conditions
 from avfs_daemon.services.edit_stream import EditCollector, checked_mode, file_path
 from avfs_daemon.services.exports import export_items, log_export
 from avfs_daemon.workflows import turns
-from avfs_daemon.workspace.operations.edit import BLANK_FILE, Edit, OwnCall, Write, version_of
+from avfs_daemon.workspace.operations.edit import BLANK_FILE, Edit, Edited, OwnCall, Write, version_of
 from avfs_proto.v1 import files_pb2 as api
 from avfs_store.db.objects import Reader
 from avfs_store.diff import changes as diff
 from avfs_store.history import calls, commits, names
+from avfs_store.history.workspaces import Workspace
 from avfs_store.records.receipts import Conditions
 from avfs_store.tree import files, paths, trees
 from avfs_store.tree.entries import Entry
 from avfs_store.tree.file_writer import FileWriter
+
+_FILE_OPEN_WAIT = 1.0
+_FILE_OPEN_PAUSE = 0.01
 
 
 class Files(Service):
@@ -139,12 +144,23 @@ class Files(Service):
                 self.core.stale_calls.sweep(workspace.id)
             warnings = scan.Warnings(self.core.db, workspace)
             operation = Edit(collector.steps, collector.expectations, message, call, first.if_no_open_call)
-            edited = self.core.supervisor.perform(workspace, operation, guard)
+            edited = self._perform_edit(workspace, operation, guard)
         return api.EditResponse(
             commit=edited.commit.hex(),
             call=messages.call(edited.call) if edited.call else None,
             notices=warnings.texts() if edited.commit else [],
         )
+
+    def _perform_edit(self, workspace: Workspace, operation: Edit, guard: Conditions) -> Edited:
+        """Wait a little for a file that is open: the kernel tells a worker of a `close` only after it has returned."""
+        deadline = time.monotonic() + _FILE_OPEN_WAIT
+        while True:
+            try:
+                return self.core.supervisor.perform(workspace, operation, guard)
+            except Conflict as error:
+                if error.reason != Reason.FILE_OPEN or time.monotonic() > deadline:
+                    raise
+            time.sleep(_FILE_OPEN_PAUSE)
 
 
 def _covering(guard: Conditions, streamed: bytes) -> Conditions:

@@ -56,6 +56,8 @@ class Draft:
         self.calls = pointer.calls
         self.events: list[Event] = []
         self.deferred: list[Callable[[Txn], None]] = []
+        self.appended: set[int] = set()
+        """The inode numbers of the files that the operation appends to. No program may have one open for writing."""
         self.refused_result: Any = None
         self.planner = Planner()
         self.owners_of: Callable[[bytes], Owners] = lambda path: owners.NO_CALL

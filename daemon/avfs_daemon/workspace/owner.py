@@ -184,6 +184,7 @@ class Owner:
                     result = draft.run(operation)
                     switch = None
                     if operation.changes_files:
+                        self._check_appended(draft.appended)
                         own_events = draft.events[len(save.events) :]
                         moves = [(event.path, event.target) for event in own_events if event.kind == "rename"]
                         switch = RootSwitch(tree, writer, root, draft.state.root, moves)
@@ -232,6 +233,17 @@ class Owner:
         replaced = switch.detached() if self.tree.writers else set()
         writers = (writer for writer in self.tree.writers.values() if writer.file in replaced)
         return sorted({(writer.file.path(), writer.actor.pid, writer.actor.name) for writer in writers})
+
+    def _check_appended(self, inodes: set[int]) -> None:
+        """Raise Conflict if a program has one of these files open to write. Its descriptor would keep the old file."""
+        for writer in self.tree.writers.values() if inodes else ():
+            if writer.file.entry.inode in inodes and writer.file.names:
+                raise Conflict(
+                    f"{quoted(writer.file.path())} is open for writing in {quoted(writer.actor.name)} "
+                    f"(pid {writer.actor.pid}), whose later writes an append would cut off",
+                    "append through the mount, or stop that program first",
+                    Reason.FILE_OPEN,
+                )
 
     def _check_open_databases(self, switch: RootSwitch, reader: Reader, root: Entry) -> None:
         """Raise Conflict if a file of a database in `root` is being replaced while a program has it open to write."""

@@ -434,7 +434,7 @@ Global___EditCall: _TypeAlias = EditCall  # noqa: Y015
 @_typing.final
 class EditStep(_message.Message):
     """One step of an edit. A step that makes a name also makes the missing folders above it. Symlinks above a path are
-    followed; one at its end is followed only by `write`, `mkdir` and `chmod`.
+    followed; one at its end is followed only by `write`, `append`, `mkdir`, `chmod` and `set_mtime`.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -449,13 +449,15 @@ class EditStep(_message.Message):
     EXPECT_FIELD_NUMBER: _builtins.int
     PUT_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
+    APPEND_FIELD_NUMBER: _builtins.int
+    SET_MTIME_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def write(self) -> Global___WriteStep:
         """Replace or make a file."""
 
     @_builtins.property
     def piece(self) -> _workspaces_pb2.Piece:
-        """Bytes of the file that the last `write` or `put` began, in rising order of offset. What no piece covers is a hole."""
+        """Bytes for the last `write`, `append` or `put`, in rising order of offset. What no piece covers is a hole."""
 
     @_builtins.property
     def delete(self) -> Global___DeleteStep:
@@ -491,6 +493,14 @@ class EditStep(_message.Message):
     def link(self) -> _workspaces_pb2.HardLink:
         """Give a file another name, in the place of any file that has that name."""
 
+    @_builtins.property
+    def append(self) -> Global___AppendStep:
+        """Add bytes to the end of a file."""
+
+    @_builtins.property
+    def set_mtime(self) -> Global___SetMtimeStep:
+        """Set a modification time."""
+
     def __init__(
         self,
         *,
@@ -504,12 +514,14 @@ class EditStep(_message.Message):
         expect: Global___ExpectStep | None = ...,
         put: _common_pb2.Entry | None = ...,
         link: _workspaces_pb2.HardLink | None = ...,
+        append: Global___AppendStep | None = ...,
+        set_mtime: Global___SetMtimeStep | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chmod", b"chmod", "delete", b"delete", "expect", b"expect", "link", b"link", "mkdir", b"mkdir", "move", b"move", "piece", b"piece", "put", b"put", "step", b"step", "symlink", b"symlink", "write", b"write"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "chmod", b"chmod", "delete", b"delete", "expect", b"expect", "link", b"link", "mkdir", b"mkdir", "move", b"move", "piece", b"piece", "put", b"put", "set_mtime", b"set_mtime", "step", b"step", "symlink", b"symlink", "write", b"write"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chmod", b"chmod", "delete", b"delete", "expect", b"expect", "link", b"link", "mkdir", b"mkdir", "move", b"move", "piece", b"piece", "put", b"put", "step", b"step", "symlink", b"symlink", "write", b"write"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["append", b"append", "chmod", b"chmod", "delete", b"delete", "expect", b"expect", "link", b"link", "mkdir", b"mkdir", "move", b"move", "piece", b"piece", "put", b"put", "set_mtime", b"set_mtime", "step", b"step", "symlink", b"symlink", "write", b"write"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["write", "piece", "delete", "move", "mkdir", "symlink", "chmod", "expect", "put", "link"]  # noqa: Y015
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["write", "piece", "delete", "move", "mkdir", "symlink", "chmod", "expect", "put", "link", "append", "set_mtime"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
 
@@ -542,6 +554,31 @@ class WriteStep(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mode) -> _WhichOneofReturnType__mode | None: ...
 
 Global___WriteStep: _TypeAlias = WriteStep  # noqa: Y015
+
+@_typing.final
+class AppendStep(_message.Message):
+    """Adds bytes to the end of a file, under all its names, or makes the file with mode 0644. Pieces give the bytes, with
+    offsets that count from the old end. Descriptors that are open on a mount keep the old content. So if a program has
+    the file open for writing, and does not close it within a second, the edit is ABORTED with the reason `file_open`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    """The file."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppendStep: _TypeAlias = AppendStep  # noqa: Y015
 
 @_typing.final
 class DeleteStep(_message.Message):
@@ -694,6 +731,32 @@ class ChmodStep(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ChmodStep: _TypeAlias = ChmodStep  # noqa: Y015
+
+@_typing.final
+class SetMtimeStep(_message.Message):
+    """Sets the modification time of a file, under all its names, or of a folder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    MTIME_NS_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    """The file or folder, which must exist."""
+    mtime_ns: _builtins.int
+    """Nanoseconds since 1970."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        mtime_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mtime_ns", b"mtime_ns", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetMtimeStep: _TypeAlias = SetMtimeStep  # noqa: Y015
 
 @_typing.final
 class ExpectStep(_message.Message):

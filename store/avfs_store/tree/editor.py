@@ -1,4 +1,4 @@
-"""Changing a root step by step, by the rules of POSIX: write, delete, move, mkdir, symlink, chmod and link."""
+"""Changing a root step by step, by the rules of POSIX: write, append, delete, move, mkdir, link and the like."""
 
 from stat import S_IFLNK
 
@@ -15,7 +15,8 @@ from avfs_common.errors import (
 )
 from avfs_store.db.writer import Writer
 from avfs_store.tree import edits, paths, symlinks, trees
-from avfs_store.tree.entries import KIND_BITS, Entry, empty_folder, new_inodes
+from avfs_store.tree.entries import KIND_BITS, MAX_FILE_SIZE, Entry, empty_folder, new_inodes
+from avfs_store.tree.file_writer import FileWriter
 
 _MAX_NODES = 1_000_000
 
@@ -48,6 +49,8 @@ class Editor:
         # Each name of a hard-linked file has a copy of its entry. `finish` brings the copies into line.
         self._shared: dict[int, Entry] = {}
         self._must_recount = self._moved_links = False
+        self.appended: set[int] = set()
+        """The inode numbers of the files that were there, and that `append` has made longer."""
 
     def write(self, path: bytes, content: Entry, permissions: int | None) -> bytes:
         """Replace a file as a rename over it would, but keep its mode, owner and extended attributes."""
@@ -55,11 +58,29 @@ class Editor:
         if node is not None:
             if not node.entry.is_file:
                 raise _not_a_file(path)
-            old = self._shared.get(node.entry.inode, node.entry)
+            old = self._latest(node)
             content = replace(content, mode=old.mode, uid=old.uid, gid=old.gid, xattrs=old.xattrs)
         if permissions is not None:
             content = _with_permissions(content, permissions)
         self._set(real, self._new(replace(content, mtime=self._now)))
+        return real
+
+    def append(self, path: bytes, added: Entry) -> bytes | None:
+        """Add a stored file's bytes to the end of a file, or make it. Return None if that changes nothing."""
+        real, node = self._find(path, follow=True)
+        if node is None:
+            return self.write(path, added, None)
+        old = self._latest(node)
+        if not old.is_file:
+            raise _not_a_file(path)
+        if not added.size:
+            return None
+        if (size := old.size + added.size) > MAX_FILE_SIZE:
+            raise LimitExceeded(f"{quoted(path)} would be longer than {MAX_FILE_SIZE:,} bytes", "use another file")
+        contents = FileWriter(self._writer, old)
+        contents.copy(old.size, added)
+        self._change(node, replace(contents.finish(size), mtime=self._now))
+        self.appended.add(old.inode)
         return real
 
     def delete(self, path: bytes, *, recursive: bool, missing_ok: bool) -> bytes | None:
@@ -130,10 +151,14 @@ class Editor:
         real, node = self._find(path, follow=True)
         if node is None:
             raise _no_path(path)
-        node.entry = replace(_with_permissions(node.entry, permissions), ctime=self._now)
-        if node.entry.has_hard_links and not node.entry.is_folder:
-            self._shared[node.entry.inode], self._must_recount = node.entry, True
+        self._change(node, _with_permissions(self._latest(node), permissions))
         return real
+
+    def set_mtime(self, path: bytes, mtime: int) -> None:
+        node = self._find(path, follow=True)[1]
+        if node is None:
+            raise _no_path(path)
+        self._change(node, replace(self._latest(node), mtime=mtime))
 
     def put(self, path: bytes, entry: Entry) -> bytes | None:
         """Place an entry with its own mode and time. Return None for a folder that was there, which stays as it is."""
@@ -164,6 +189,16 @@ class Editor:
             folder.entry = trees.update(self._writer, folder.entry, changes)
         root = self._root.entry
         return edits.recount_links(self._writer, root, self._shared) if self._must_recount else root
+
+    def _latest(self, node: _Node) -> Entry:
+        """Return a node's entry, with what earlier steps have done to it under its other names."""
+        return node.entry if node.entry.is_folder else self._shared.get(node.entry.inode, node.entry)
+
+    def _change(self, node: _Node, entry: Entry) -> None:
+        """Change a file under all its names, or a folder."""
+        node.entry = replace(entry, ctime=self._now)
+        if entry.has_hard_links and not entry.is_folder:
+            self._shared[entry.inode], self._must_recount = node.entry, True
 
     def _place(self, path: bytes, entry: Entry) -> bytes:
         real, taken = self._find(path, follow=False)

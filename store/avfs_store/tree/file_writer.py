@@ -39,6 +39,11 @@ class FileWriter:
         if self._run_end - self._run_start >= _CUT_AT:
             self._cut(final=False)
 
+    def copy(self, offset: int, source: Entry) -> None:
+        """Write another stored file's bytes at an offset, by sharing its chunks. Its holes write nothing."""
+        self._cut(final=True)
+        self._added += [replace(extent, end=offset + extent.end) for extent in files.extents(self._writer, source)]
+
     def finish(self, size: int) -> Entry:
         """Return the entry of the changed file, which is `size` bytes long."""
         self._cut(final=True)

@@ -101,12 +101,20 @@ def test_a_write_that_fails_leaves_the_old_file(remote_fs):
     assert remote_fs.cat("a") == b"old"
 
 
-@pytest.mark.parametrize(("mode", "code"), [("ab", errno.ESTALE), ("xb", errno.EEXIST)])
-def test_a_write_does_not_lose_one_that_came_between(remote_fs, mode, code):
-    with pytest.raises(OSError) as raised, remote_fs.open("a", mode) as file:
+def test_an_exclusive_write_does_not_lose_one_that_came_between(remote_fs):
+    with pytest.raises(OSError) as raised, remote_fs.open("a", "xb") as file:
         file.write(b"mine")
         remote_fs.pipe("a", b"theirs")
-    assert (raised.value.errno, remote_fs.cat("a")) == (code, b"theirs")
+    assert (raised.value.errno, remote_fs.cat("a")) == (errno.EEXIST, b"theirs")
+
+
+def test_an_append_follows_a_write_that_came_between(remote_fs):
+    remote_fs.pipe("a", b"old")
+    with remote_fs.open("a", "ab", permissions=0o600) as file:
+        assert file.tell() == 3
+        file.write(b" mine")
+        remote_fs.pipe("a", b"theirs")
+    assert (remote_fs.cat("a"), remote_fs.info("a")["mode"]) == (b"theirs mine", 0o600)
 
 
 def test_a_reader_never_mixes_two_versions(remote_fs):

@@ -29,9 +29,9 @@ const SCRIPTS = {
     test -L broken && ! test -e broken && echo broken; (cd l; basename "$(pwd -P)"); ls l/; ln -s loop loop; cat loop || echo loop; rm -r l`,
   "appends through symlinks": `mkdir -p d/e; ln -s d/e l; ln -s ../new d/e/m; echo 1 >> l/m; echo 2 >> l/m; cat d/new; readlink l/m
     ln -s loop loop; (echo 1 >> loop) || echo loop; (echo 1 >> l) || echo folder; ln -s d/new/x under; (echo 1 >> under) || echo file`,
-  links: "echo 1 > a; ln a b; ln a b || echo exists; cat b; cp a b || echo same; rm a; cat b",
+  links: "echo 1 > a; ln a b; echo 2 >> a; ln a b || echo exists; cat b; cp a b || echo same; rm a; cat b",
   modes: "echo 'echo ran' > s; chmod 750 s; ./s; echo 'echo again' >> s; stat -c '%a %s' s; bash s",
-  times: "echo 1 > old; echo 2 > new; touch -d 2001-02-03 old; test old -ot new && echo older; cat old; mkdir d; touch d",
+  times: "echo 1 > old; echo 2 > new; touch -d 2001-02-03 old; test old -ot new && echo older; cat old; mkdir d; touch -d 2000-01-01 d; test d -ot old && echo d",
   failures: "mkdir d; touch f; cat d || echo folder; (echo x > d) || echo folder; cat f/x || echo file; cd f || echo file; ls nope || echo missing",
   archives: "mkdir -p a/b; echo 1 > a/b/f; tar czf /tmp/a$$.tgz a; mkdir out; tar xzf /tmp/a$$.tgz -C out; rm /tmp/a$$.tgz; diff a/b/f out/a/b/f",
 };
@@ -64,38 +64,23 @@ test("appends that race lose nothing", async () => {
   assert.equal([...(await fs.readFile("/log"))].sort().join(""), "abcde");
 });
 
-/** Runs `rival` after the workspace's `nth` stat or read. The result says whether there were that many. */
-function overtake(ws, nth, rival) {
-  let looks = 0;
-  for (const method of ["stat", "read"]) {
-    const look = ws[method].bind(ws);
-    ws[method] = (...args) => look(...args).finally(() => ++looks === nth && rival());
+test("appends that race through symlinks to a new file lose nothing", async () => {
+  const ws = await fresh();
+  await new WorkspaceBash(ws).exec("mkdir d; ln -s ../file d/link; ln -s d/link log");
+  const fs = new WorkspaceFs(ws);
+  await Promise.all([..."abcdef"].map((letter, n) => fs.appendFile(["/log", "/d/link", "/file"][n % 3], letter)));
+  assert.equal([...(await fs.readFile("/file"))].sort().join(""), "abcdef");
+});
+
+test("an append or a touch does not empty a file that another shell is rewriting", async () => {
+  const ws = await fresh();
+  const [one, other] = [new WorkspaceBash(ws), new WorkspaceBash(ws)];
+  await one.exec("printf keep > x");
+  for (let round = 0; round < 20; round++) {
+    await Promise.all([one.exec(round % 2 ? "touch x" : "printf a >> x"), other.exec(`sleep ${round / 1000}; printf keep > x`)]);
+    assert.match(String(await ws.read("x")), /^keepa?$/);
   }
-  return () => looks >= nth;
-}
-
-// What `log` is, what a rival does during an append of "a" to it, and what it must then hold.
-const RACES = {
-  "a new file": [":", "printf b >> log", "ba"],
-  "a file": ["printf 0 > log", "printf b >> log", "0ba"],
-  "a file that is deleted": ["printf 0 > log", "rm log", "a"],
-  "a symlink": ["printf 0 > file; ln -s file log", "printf b >> file", "0ba"],
-  "a symlink to a new file": ["mkdir d; ln -s ../file d/link; ln -s d/link log", "printf b >> file", "ba"],
-};
-
-for (const [name, [before, rival, after]] of Object.entries(RACES)) {
-  test(`an append may be overtaken at any step: ${name}`, async () => {
-    for (let nth = 1; ; nth++) {
-      const ws = await fresh();
-      const other = new WorkspaceBash(await client.workspace(ws.name));
-      await other.exec(before);
-      const wasOvertaken = overtake(ws, nth, () => other.exec(rival));
-      await new WorkspaceFs(ws).appendFile("/log", "a");
-      if (!wasOvertaken()) return assert.ok(nth > 1);
-      assert.equal((await other.exec("cat log")).stdout, after, `overtaken at step ${nth}`);
-    }
-  });
-}
+});
 
 test("a time is set behind a symlink, and not on a missing file", async () => {
   const ws = await fresh();
@@ -103,12 +88,14 @@ test("a time is set behind a symlink, and not on a missing file", async () => {
   const [fs, time] = [new WorkspaceFs(ws), new Date("2001-02-03")];
   await fs.utimes("/link", time, time);
   assert.deepEqual([(await fs.stat("/f")).mtime, await fs.readlink("/link")], [time, "f"]);
+  await assert.rejects(fs.utimes("/f", time, new Date("2300-01-01")), /1677 to 2262/);
   for (const path of ["/missing", "/broken"]) await assert.rejects(fs.utimes(path, time, time), /ENOENT/);
 });
 
 test("a symlink to an absolute path in the workspace works in any copy of it", async () => {
   const ws = await fresh();
   assert.equal((await new WorkspaceBash(ws).exec("mkdir d; echo 1 > f; ln -s $PWD/f d/link; cat d/link")).stdout, "1\n");
+  assert.equal((await new WorkspaceBash(ws).exec("mkdir d/e; ln -s d/e l; ln -s $PWD/f l/link; cat l/link")).stdout, "1\n");
   assert.equal(String(await ws.read("d/link")), "1\n");
 });
 

@@ -15,7 +15,7 @@ from avfs_store.db.objects import Reader
 from avfs_store.db.writer import Writer
 from avfs_store.tree import file_writer, files, trees
 from avfs_store.tree.editor import Editor
-from avfs_store.tree.entries import Entry, empty_folder
+from avfs_store.tree.entries import MAX_FILE_SIZE, Entry, empty_folder
 
 EMPTY = empty_folder(b"", 1, 0)
 
@@ -64,6 +64,10 @@ def random_step(rng, writer):
         with open(a, "xb") as new:
             new.write(data)
 
+    def append():
+        with open(a, "ab") as old:
+            old.write(data)
+
     def delete():
         (shutil.rmtree if os.path.isdir(a) and not os.path.islink(a) else os.unlink)(a)
 
@@ -78,6 +82,8 @@ def random_step(rng, writer):
             (lambda editor: editor.mkdir(a, mode, exist_ok=False), lambda: os.mkdir(a, mode)),
             (lambda editor: editor.mkdir(a, mode, exist_ok=False), lambda: os.mkdir(a, mode)),
             (lambda editor: editor.symlink(a, name, overwrite=False), lambda: os.symlink(name, a)),
+            (lambda editor: editor.append(a, file(writer, data)), append),
+            (lambda editor: editor.set_mtime(a, 5), lambda: os.utime(a)),
             (lambda editor: editor.chmod(a, mode), lambda: os.chmod(a, mode)),
             (lambda editor: editor.link(b, a), lambda: os.link(a, b, follow_symlinks=False)),
             (lambda editor: editor.move(a, b, overwrite=True, into_folder=False), rename),
@@ -170,6 +176,52 @@ def test_a_write_leaves_other_hard_links_as_they_were(editor, writer):
     editor.write(b"file", file(writer, b"new"), None)
     found = stored(writer, editor.finish())
     assert (found[b"file"][1:], found[b"second"][1:]) == ((1, b"new"), (1, b"x"))
+
+
+def test_steps_on_two_names_of_a_file_build_on_each_other(editor, writer):
+    editor.link(b"second", b"file")
+    editor.append(b"file", file(writer, b"1"))
+    editor.chmod(b"second", 0o600)
+    editor.append(b"second", file(writer, b"2"))
+    editor.set_mtime(b"file", 7)
+    root = editor.finish()
+    found = stored(writer, root)
+    assert found[b"file"] == found[b"second"] == (stat.S_IFREG | 0o600, 2, b"x12")
+    assert trees.find(writer, root, b"second").mtime == 7
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_appends_of_any_size_follow_each_other_and_keep_holes(editor, writer, seed):
+    rng, expected, used = random.Random(seed), b"", 0
+    for _ in range(12):
+        before, after = rng.choices([0, 0, 5000], k=2)
+        data = rng.randbytes(rng.choice([0, 1, 3000, 700_000]))
+        added = file_writer.FileWriter(writer, file(writer))
+        added.write(before, data)
+        editor.append(b"log", added.finish(before + len(data) + after))
+        expected, used = expected + bytes(before) + data + bytes(after), used + len(data)
+    log = trees.find(writer, editor.finish(), b"log")
+    assert files.read(writer, log) == expected
+    assert log.used == used
+
+
+def test_an_append_reads_none_of_the_old_bytes_and_stops_at_the_largest_size(writer):
+    unreadable = Entry(b"log", stat.S_IFREG | 0o600, 2, 0, 0, size=MAX_FILE_SIZE - 1, content=b"x" * 32, used=9, uid=12)
+    editor = Editor(writer, trees.update(writer, EMPTY, {b"log": unreadable}), 1)
+    editor.append(b"log", file(writer, b"!"))
+    log = trees.find(writer, editor.finish(), b"log")
+    assert (files.read(writer, log, MAX_FILE_SIZE - 2), log.uid, log.inode, log.mtime) == (b"\0!", 12, 2, 1)
+    with refused("limit_exceeded"):
+        editor.append(b"log", file(writer, b"!"))
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [(b"in", Reason.NOT_A_FILE), (b"file/below", Reason.NOT_A_FOLDER), (b"out/passwd", Reason.PATH_OUTSIDE)],
+)
+def test_an_impossible_append_is_refused_with_its_reason(editor, writer, path, reason):
+    with refused(reason):
+        editor.append(path, file(writer))
 
 
 def test_moving_a_folder_reads_nothing_below_it(writer):

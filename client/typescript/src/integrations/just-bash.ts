@@ -29,6 +29,7 @@ const ERRORS: Record<string, string> = {
   not_a_file: "EISDIR: illegal operation on a directory",
   not_a_folder: "ENOTDIR: not a directory",
   folder_not_empty: "ENOTEMPTY: directory not empty",
+  file_open: "EBUSY: a program on the mount has the file open for writing",
   permission_denied: "EACCES: permission denied",
   quota_exceeded: "ENOSPC: the workspace is at its quota",
   no_space: "ENOSPC: no space left on device",
@@ -93,11 +94,7 @@ export class WorkspaceFs implements IFileSystem {
   }
 
   appendFile(path: string, content: FileContent, encoding?: Encoding): Promise<void> {
-    const added = bytes(content, encoding);
-    return this.#rewrite(path, async (edit, real, old) => {
-      if (!old || added.length) edit.write(real, old ? Buffer.concat([await this.#workspace.read(real), added]) : added);
-      else if (old.kind === "folder") throw failure("not_a_file", "open", path);
-    });
+    return this.#edit("open", path, (edit) => edit.append(path, bytes(content, encoding)));
   }
 
   async exists(path: string): Promise<boolean> {
@@ -174,10 +171,11 @@ export class WorkspaceFs implements IFileSystem {
     return this.#edit("chmod", path, (edit) => edit.chmod(path, mode & 0o7777));
   }
 
-  symlink(target: string, path: string): Promise<void> {
+  async symlink(target: string, path: string): Promise<void> {
     const inside = posix.isAbsolute(target) ? posix.relative(this.#mountPoint, target) : "..";
-    const stored = inside.split("/")[0] === ".." ? target : posix.relative(posix.dirname(path), `/${inside}`) || ".";
-    return this.#edit("symlink", path, (edit) => edit.symlink(path, stored));
+    const isAsGiven = inside.split("/")[0] === "..";
+    const stored = isAsGiven ? target : posix.relative(await this.realpath(posix.dirname(path)), `/${inside}`) || ".";
+    await this.#edit("symlink", path, (edit) => edit.symlink(path, stored));
   }
 
   link(existing: string, path: string): Promise<void> {
@@ -190,30 +188,22 @@ export class WorkspaceFs implements IFileSystem {
     return target;
   }
 
-  realpath(path: string): Promise<string> {
-    return this.#resolve(path, (name) => this.#stat(name, false));
-  }
-
-  /** A folder keeps its time. */
-  async utimes(path: string, _atime: Date, mtime: Date): Promise<void> {
-    await this.#rewrite(await this.realpath(path), async (edit, real, old) => {
-      if (old?.kind === "file") edit.write(real, this.#workspace.iterRead(real), { mode: old.mode, mtime });
-    });
-  }
-
-  /** The path with no symlink in it. A name that `lstat` does not find stays as it is. */
-  async #resolve(path: string, lstat: (name: string) => Promise<Stat | undefined>): Promise<string> {
+  async realpath(path: string): Promise<string> {
     let [real, links] = ["/", 0];
     for (const names = path.split("/"); names.length; ) {
       const name = names.shift()!;
       if (name === ".." && real === "/") throw failure("path_outside", "realpath", path);
-      const target = (await lstat(posix.join(real, name)))?.target;
+      const { target } = await this.#stat(posix.join(real, name), false);
       if (target === undefined) real = posix.join(real, name);
       else if (posix.isAbsolute(target)) throw failure("path_outside", "realpath", path);
       else if (++links > MAX_SYMLINKS) throw failure("loop", "realpath", path);
       else names.unshift(...target.split("/"));
     }
     return real;
+  }
+
+  utimes(path: string, _atime: Date, mtime: Date): Promise<void> {
+    return this.#edit("utime", path, (edit) => edit.setMtime(path, mtime));
   }
 
   #read(path: string): Promise<Buffer> {
@@ -224,9 +214,9 @@ export class WorkspaceFs implements IFileSystem {
     return this.#request("stat", path, () => this.#workspace.stat(path, this.#revision, { followSymlinks }));
   }
 
-  async #find(path: string, followSymlinks = true): Promise<Stat | undefined> {
+  async #find(path: string): Promise<Stat | undefined> {
     try {
-      return await this.#workspace.stat(path, this.#revision, { followSymlinks });
+      return await this.#workspace.stat(path, this.#revision);
     } catch (error) {
       // An invalid argument is a loop of symlinks, or a name that no file can have.
       if (["no_such_path", "not_a_folder", "path_outside", "invalid_argument"].includes((error as AvfsError).reason)) return undefined;
@@ -236,32 +226,6 @@ export class WorkspaceFs implements IFileSystem {
 
   async #requireParent(path: string): Promise<void> {
     await this.#workspace.stat(posix.dirname(path));
-  }
-
-  /**
-   * An edit that builds on the file behind `path` as it is, and starts again if someone else changes it meanwhile.
-   * The edit must expect the very answer that `body` builds on: a second look could find a newer file.
-   */
-  async #rewrite(path: string, body: (edit: Edit, real: string, old: Stat | undefined) => Promise<void>): Promise<void> {
-    for (;;) {
-      let old: Stat | undefined;
-      try {
-        return await this.#edit("open", path, async (edit) => {
-          let real = path;
-          old = await this.#find(real);
-          if (!old) {
-            // Behind a broken symlink, it is the target that must still be missing.
-            real = await this.#resolve(path, (name) => this.#find(name, false));
-            old = await this.#find(real);
-          }
-          edit.expect(real, old ?? null);
-          await body(edit, real, old);
-        });
-      } catch (error) {
-        const wasDeleted = old && (error as NodeJS.ErrnoException).code === "ENOENT";
-        if (!wasDeleted && (error as AvfsError).reason !== "path_changed") throw error;
-      }
-    }
   }
 
   /** `unexpected` is the failure that an `expect` which does not hold stands for. */

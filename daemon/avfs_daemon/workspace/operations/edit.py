@@ -34,6 +34,10 @@ class WriteFile(_Step, frozen=True):
     permissions: int | None
 
 
+class Append(_Step, frozen=True):
+    entry: Entry  # the added bytes, stored as for WriteFile
+
+
 class Put(_Step, frozen=True):
     entry: Entry
 
@@ -64,11 +68,15 @@ class Chmod(_Step, frozen=True):
     permissions: int
 
 
+class SetMtime(_Step, frozen=True):
+    mtime: int
+
+
 class Link(_Step, frozen=True):
     existing: bytes
 
 
-Step = WriteFile | Put | Delete | Move | Mkdir | Symlink | Chmod | Link
+Step = WriteFile | Append | Put | Delete | Move | Mkdir | Symlink | Chmod | SetMtime | Link
 
 
 class Expectation(msgspec.Struct, frozen=True):
@@ -112,7 +120,7 @@ class Edit(Operation[Edited], frozen=True):
             raise Conflict(message, "try again when it has ended", Reason.CALL_OPEN)
         _check_expectations(draft, self.expectations)
         # Deleting must work on a full disk, since it is the way out.
-        if new_names := sum(not isinstance(step, Delete | Move | Chmod) for step in self.steps):
+        if new_names := sum(not isinstance(step, Delete | Move | Chmod | SetMtime) for step in self.steps):
             free_space.check(draft.writer.db, new_names * _ENTRY_BYTES)
         call = None
         if isinstance(self.call, OwnCall):
@@ -166,13 +174,16 @@ def _apply_steps(draft: Draft, steps: list[Step], call: Call | None) -> None:
             # The owner reads the "rename" events, to let open files follow their move.
             draft.log(kind, call=call.number if call else 0, path=path, target=target, detail=detail)
     draft.set_root(editor.finish())
+    draft.appended |= editor.appended
 
 
 def _apply_step(editor: Editor, step: Step) -> tuple[str, bytes | None, bytes, str]:
-    """Apply one step, and return its event's kind, path, target and detail. The path is None if nothing was done."""
+    """Apply one step, and return its event's kind, path, target and detail. With no path, there is no event."""
     match step:
         case WriteFile(path, entry, permissions):
             return "write", editor.write(path, entry, permissions), b"", "api"
+        case Append(path, entry):
+            return "write", editor.append(path, entry), b"", "api"
         case Put(path, entry):
             return "write" if entry.is_file else "create", editor.put(path, entry), b"", "api"
         case Delete(path, recursive, missing_ok):
@@ -186,6 +197,9 @@ def _apply_step(editor: Editor, step: Step) -> tuple[str, bytes | None, bytes, s
             return "create", editor.symlink(path, target, overwrite=overwrite), b"", "api"
         case Chmod(path, permissions):
             return "mode", editor.chmod(path, permissions), b"", f"{permissions:04o}"
+        case SetMtime(path, mtime):
+            editor.set_mtime(path, mtime)
+            return "", None, b"", ""  # As on a mount.
         case Link(path, existing):
             return "link", *editor.link(path, existing), "api"
 
