@@ -51,10 +51,11 @@ class PosixRules:
         if looked_up_by is not None and thread not in looked_up_by:
             stale_names[number, name] = (*looked_up_by, thread)
 
-    def node(self, number: int, thread: int) -> Node:
+    def node(self, number: int, thread: int, *, opens_to_write: bool = False) -> Node:
         """Return a node for opening or changing, unless the API has just replaced it."""
         node = self.tree.known[number]
-        if node.replaced and not node.opens and thread not in self._retrying:
+        # A change to an open file may come through a descriptor, and then the kernel would not try again.
+        if node.replaced and (opens_to_write or not node.opens) and thread not in self._retrying:
             # The kernel's name for it is about to be invalidated. ESTALE makes it look the path up again, but only
             # once. A thread that is overtaken twice gets the old file, as it would in a race with a rename.
             self._retrying.add(thread)

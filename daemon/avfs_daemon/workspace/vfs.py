@@ -220,7 +220,7 @@ class Vfs(Generic[A]):
         with self._lock:
             if flags & os.O_TRUNC and self._claims.wanted:
                 self._claim_node(self.tree.audit.actor(caller.pid), self.tree.known[number])
-            node = self._use(number, caller)
+            node = self._use(number, caller, opens_to_write=bool(flags & os.O_ACCMODE))
             handle = self._descriptors.open(node, flags)
             if audited and (self._audit or flags & os.O_ACCMODE):
                 actor = self.tree.audit.actor(caller.pid)
@@ -349,9 +349,9 @@ class Vfs(Generic[A]):
         self.tree.add_reference(node)
         return self._attributes(node)
 
-    def _use(self, number: int, caller: Caller) -> Node:
+    def _use(self, number: int, caller: Caller, *, opens_to_write: bool = False) -> Node:
         self.last_used = monotonic()
-        return self.rules.node(number, caller.pid)
+        return self.rules.node(number, caller.pid, opens_to_write=opens_to_write)
 
     def _make(self, parent: int, name: bytes, mode: int, caller: Caller, target: bytes = b"") -> Node:
         self.last_used = monotonic()

@@ -57,6 +57,8 @@ def test_a_reader_does_not_stop_an_append(ws):
     with open(ws.path / "log", "rb") as reader:
         append(ws, "log", b"2")
         assert (reader.read(), (ws.path / "log").read_bytes()) == (b"1", b"12")
+        with open(f"/proc/self/fd/{reader.fileno()}", "r+b") as reopened:
+            assert reopened.read() == b"1"
 
 
 def test_a_retry_appends_once_and_an_undo_takes_it_back(ws):

@@ -55,6 +55,17 @@ def test_only_a_threads_own_lookup_since_the_last_change_lets_it_move_a_replaced
     assert live.saved() == {name: file(data) for name, data in left.items()}
 
 
+def test_a_writer_must_look_again_for_a_replaced_file_that_a_reader_holds(live):
+    live.put(b"file", b"old")
+    (number,) = live.cache(b"file")
+    live.open(b"file", os.O_RDONLY)
+    live.perform(Write(b"file", data=b"new"))
+    with fails_with(errno.ESTALE):
+        live.vfs.open(number, os.O_WRONLY | os.O_APPEND, live.caller)
+    # The second try passes, because a path in /proc/self/fd leads to the old file again.
+    assert live.vfs.read(live.vfs.open(number, os.O_RDWR, live.caller), 0, 9) == b"old"
+
+
 @pytest.mark.parametrize(("flags", "code"), [(os.O_WRONLY, errno.ESTALE), (os.O_WRONLY | os.O_EXCL, errno.EEXIST)])
 def test_creating_a_file_that_the_api_has_just_made_does_not_replace_it(live, flags, code):
     live.perform(Write(b"file", data=b"first"))
