@@ -249,7 +249,9 @@ class _Writer(AbstractBufferedFile):  # type: ignore[misc]
             if mode in ("xb", "ab") and fs.exists(path):
                 if mode == "xb":
                     raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-                size = fs.size(path)
+                if (found := fs._stat(path)).kind == Kind.FOLDER:
+                    raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+                size = found.size
             super().__init__(fs, path, mode, **options)
             self.loc = size
             unless_opened.pop_all()

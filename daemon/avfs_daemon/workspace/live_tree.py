@@ -5,6 +5,7 @@ import threading
 from avfs_daemon.workspace.audit_buffer import Actor, AuditBuffer
 from avfs_daemon.workspace.claims import Claims
 from avfs_daemon.workspace.nodes import File, Folder, Node, User, node_for
+from avfs_daemon.workspace.reopening import Reopening
 from avfs_store.db.objects import Reader
 from avfs_store.tree import trees
 from avfs_store.tree.entries import ROOT_INODE, Entry, new_inodes
@@ -50,6 +51,7 @@ class LiveTree:
         self.claims = Claims()
         self.audit = AuditBuffer(self.unsaved, self.claims)
         self.writers: dict[int, OpenWriter] = {}  # the descriptors that are open for writing, by handle
+        self.reopening = Reopening()
 
     def child(self, folder: Folder, name: bytes) -> Node | None:
         if name in folder.children:

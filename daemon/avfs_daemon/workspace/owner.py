@@ -236,7 +236,11 @@ class Owner:
 
     def _check_appended(self, inodes: set[int]) -> None:
         """Raise Conflict if a program has one of these files open to write. Its descriptor would keep the old file."""
-        for writer in self.tree.writers.values() if inodes else ():
+        if not inodes:
+            return
+        if self.tree.reopening.is_under_way():
+            raise Conflict("a program on the mount is opening a file for writing", "try again", Reason.FILE_OPEN)
+        for writer in self.tree.writers.values():
             if writer.file.entry.inode in inodes and writer.file.names:
                 raise Conflict(
                     f"{quoted(writer.file.path())} is open for writing in {quoted(writer.actor.name)} "

@@ -51,16 +51,27 @@ class PosixRules:
         if looked_up_by is not None and thread not in looked_up_by:
             stale_names[number, name] = (*looked_up_by, thread)
 
-    def node(self, number: int, thread: int, *, opens_to_write: bool = False) -> Node:
+    def node(self, number: int, thread: int) -> Node:
         """Return a node for opening or changing, unless the API has just replaced it."""
         node = self.tree.known[number]
-        # A change to an open file may come through a descriptor, and then the kernel would not try again.
-        if node.replaced and (opens_to_write or not node.opens) and thread not in self._retrying:
+        if node.replaced and not node.opens and thread not in self._retrying:
             # The kernel's name for it is about to be invalidated. ESTALE makes it look the path up again, but only
             # once. A thread that is overtaken twice gets the old file, as it would in a race with a rename.
             self._retrying.add(thread)
             raise os_error(errno.ESTALE)
         self._retrying.discard(thread)
+        return node
+
+    def node_to_write(self, number: int, thread: int) -> Node:
+        """As `node`, for opening to write. It also refuses a replaced file that a reader still holds.
+
+        The second try passes, because a path in /proc/self/fd leads to the old file again. If that try is so late that
+        an append may have come in between, it fails too, which is better than losing what is written.
+        """
+        node, reopening = self.tree.known[number], self.tree.reopening
+        if not reopening.arrive(thread) and node.replaced:
+            reopening.expect(thread)
+            raise os_error(errno.ESTALE)
         return node
 
     def lookup(self, folder: Folder, name: bytes) -> Node | None:

@@ -208,7 +208,11 @@ class Vfs(Generic[A]):
                 node = self._make(parent, name, S_IFREG | mode & 0o7777, caller)
             except FileExistsError:
                 # The API has just made the file, and the kernel has yet to hear. ESTALE makes it look again.
-                raise os_error(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
+                if flags & os.O_EXCL:
+                    raise
+                self.tree.reopening.expect(caller.pid)
+                raise os_error(errno.ESTALE) from None
+            self.tree.reopening.arrive(caller.pid)
             handle = self._descriptors.open(node, flags & ~os.O_TRUNC)
             if flags & os.O_ACCMODE:
                 actor, in_call = self.tree.audit.actor(caller.pid), self._claims.wanted
@@ -220,7 +224,7 @@ class Vfs(Generic[A]):
         with self._lock:
             if flags & os.O_TRUNC and self._claims.wanted:
                 self._claim_node(self.tree.audit.actor(caller.pid), self.tree.known[number])
-            node = self._use(number, caller, opens_to_write=bool(flags & os.O_ACCMODE))
+            node = self._use(number, caller, to_write=bool(flags & os.O_ACCMODE))
             handle = self._descriptors.open(node, flags)
             if audited and (self._audit or flags & os.O_ACCMODE):
                 actor = self.tree.audit.actor(caller.pid)
@@ -349,9 +353,9 @@ class Vfs(Generic[A]):
         self.tree.add_reference(node)
         return self._attributes(node)
 
-    def _use(self, number: int, caller: Caller, *, opens_to_write: bool = False) -> Node:
+    def _use(self, number: int, caller: Caller, *, to_write: bool = False) -> Node:
         self.last_used = monotonic()
-        return self.rules.node(number, caller.pid, opens_to_write=opens_to_write)
+        return (self.rules.node_to_write if to_write else self.rules.node)(number, caller.pid)
 
     def _make(self, parent: int, name: bytes, mode: int, caller: Caller, target: bytes = b"") -> Node:
         self.last_used = monotonic()

@@ -2,7 +2,9 @@
 
 import os
 import random
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -50,6 +52,23 @@ def test_an_append_does_not_cut_off_a_program_that_is_writing(ws, name):
         log.write(b"2")
     append(ws, name, b"3")
     assert ws.read("log") == (ws.path / "log").read_bytes() == b"123"
+
+
+def test_a_shell_that_reopens_a_log_loses_no_line_to_several_appenders(ws):
+    script = "for n in $(seq 300); do echo m$n >> log && echo m$n; sleep 0.002; done"
+    with subprocess.Popen(["bash", "-c", script], cwd=ws.path, stdout=subprocess.PIPE) as shell:
+
+        def keep_appending(_):
+            while shell.poll() is None:
+                with suppress(avfs.Conflict):
+                    append(ws, "log", b"api\n")
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(keep_appending, range(3)))
+        written = shell.stdout.read().split()
+    lines = ws.read("log").split()
+    assert written and b"api" in lines
+    assert [line for line in lines if line != b"api"] == written
 
 
 def test_a_reader_does_not_stop_an_append(ws):

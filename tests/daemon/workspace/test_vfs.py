@@ -3,8 +3,9 @@ import os
 
 import pytest
 
-from avfs_common.errors import Damaged
-from avfs_daemon.workspace.operations.edit import Write
+from avfs_common.errors import Conflict, Damaged
+from avfs_daemon.workspace import reopening
+from avfs_daemon.workspace.operations.edit import Append, Edit, Write
 from avfs_store.tree.entries import ROOT_INODE
 from tests.support.inventory import fails_with
 from tests.support.store import FOLDER, file
@@ -55,7 +56,7 @@ def test_only_a_threads_own_lookup_since_the_last_change_lets_it_move_a_replaced
     assert live.saved() == {name: file(data) for name, data in left.items()}
 
 
-def test_a_writer_must_look_again_for_a_replaced_file_that_a_reader_holds(live):
+def test_a_writer_must_look_again_for_a_replaced_file_that_a_reader_holds(live, clock):
     live.put(b"file", b"old")
     (number,) = live.cache(b"file")
     live.open(b"file", os.O_RDONLY)
@@ -64,6 +65,48 @@ def test_a_writer_must_look_again_for_a_replaced_file_that_a_reader_holds(live):
         live.vfs.open(number, os.O_WRONLY | os.O_APPEND, live.caller)
     # The second try passes, because a path in /proc/self/fd leads to the old file again.
     assert live.vfs.read(live.vfs.open(number, os.O_RDWR, live.caller), 0, 9) == b"old"
+
+
+def append_a_byte(live):
+    live.put(b"added", b"+")
+    live.save()
+    live.perform(Edit([Append(b"file", live.node(b"added").entry)], []))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(reopening, "monotonic", lambda: now[0])
+    return now
+
+
+@pytest.mark.parametrize("creates", [False, True])
+def test_appends_wait_for_a_writer_that_must_look_again(live, clock, creates):
+    live.put(b"file", b"1")
+    (old,) = live.cache(b"file")
+    append_a_byte(live)
+    with fails_with(errno.ESTALE):
+        if creates:
+            live.vfs.create(ROOT_INODE, b"file", 0o644, os.O_WRONLY, live.caller)
+        else:
+            live.vfs.open(old, os.O_WRONLY, live.caller)
+    with pytest.raises(Conflict, match="is opening a file"):
+        live.perform(Edit([Append(b"file", live.node(b"added").entry)], []))
+    live.vfs.close(live.open(b"file", os.O_WRONLY))
+    append_a_byte(live)
+    assert live.get(b"file") == b"1++"
+
+
+def test_a_writer_that_comes_back_too_late_fails_and_does_not_get_a_replaced_file(live, clock):
+    live.put(b"file", b"1")
+    other = live.caller._replace(pid=live.caller.pid + 1)
+    for _ in range(2):
+        (number,) = live.cache(b"file")
+        append_a_byte(live)
+        with fails_with(errno.ESTALE):
+            live.vfs.open(number, os.O_WRONLY, other)
+        clock[0] += 1
+    assert live.get(b"file") == b"1++"
 
 
 @pytest.mark.parametrize(("flags", "code"), [(os.O_WRONLY, errno.ESTALE), (os.O_WRONLY | os.O_EXCL, errno.EEXIST)])

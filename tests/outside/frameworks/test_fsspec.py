@@ -117,6 +117,12 @@ def test_an_append_follows_a_write_that_came_between(remote_fs):
     assert (remote_fs.cat("a"), remote_fs.info("a")["mode"]) == (b"theirs mine", 0o600)
 
 
+def test_a_folder_cannot_be_opened_for_appending(remote_fs):
+    remote_fs.mkdir("folder")
+    with pytest.raises(IsADirectoryError):
+        remote_fs.open("folder", "ab")
+
+
 def test_a_reader_never_mixes_two_versions(remote_fs):
     remote_fs.pipe("a", b"1111")
     with remote_fs.open("a", cache_type="none") as file:
