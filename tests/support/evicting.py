@@ -75,6 +75,11 @@ def folder_of(place):
     return Path(place.url.removeprefix("file://"))
 
 
+def take_away(folder):
+    """Make a remote vanish in one step. Deleting its files would race with a daemon that is renewing its pins there."""
+    folder.rename(folder.with_name(f"{folder.name}-taken-away"))
+
+
 def packed_bytes(place):
     return sum(pack.stat().st_size for pack in folder_of(place).glob("packs/*"))
 

@@ -2,7 +2,6 @@
 
 import io
 import random
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 
 import avfs
 from tests.support.daemons import wait_until
-from tests.support.evicting import SIZE, configure, contents, fill, folder_of, pushed
+from tests.support.evicting import SIZE, configure, contents, fill, folder_of, pushed, take_away
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +50,7 @@ def test_unpushed_and_unsnapshotted_work_stays(client, folder):
     files["unsaved"] = random.randbytes(SIZE)
     (ws.mount() / "unsaved").write_bytes(files["unsaved"])
     assert client.evict(budget=1).over_budget
-    shutil.rmtree(folder_of(folder))
+    take_away(folder_of(folder))
     assert {name: ws.read(name) for name in files} == files
 
 
@@ -100,7 +99,7 @@ def test_an_unpushed_version_outlives_the_eviction_of_its_delta_base(client, fol
     ws.snapshot()
     client.gc()
     assert client.evict().chunks == 1
-    shutil.rmtree(folder_of(folder))
+    take_away(folder_of(folder))
     assert ws.read("file", unpushed) == base + b"unpushed"
 
 
@@ -111,7 +110,7 @@ def test_a_full_pull_brings_back_that_workspace_with_its_history(client, folder)
     pushed(client, folder, "unrelated")
     client.evict()
     client.pull("ws")
-    shutil.rmtree(folder_of(folder))
+    take_away(folder_of(folder))
     assert (contents(ws, old), contents(ws)) == (first, second)
     assert client.usage("unrelated").workspaces[0].remote_only == 3 * SIZE
 

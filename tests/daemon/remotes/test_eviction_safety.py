@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 import avfs
 from tests.support.changed_python import starting_with
 from tests.support.daemons import Daemon, wait_until
-from tests.support.evicting import SIZE, configure, contents, fill, folder_of, gated, packed_bytes, pushed
+from tests.support.evicting import SIZE, configure, contents, fill, folder_of, gated, packed_bytes, pushed, take_away
 from tests.support.installs import Install, unpack_first_release
 from tests.support.processes import ask
 
@@ -95,7 +94,7 @@ def test_a_remote_that_is_gone_stops_neither_eviction_to_another_nor_reading_fro
     fill(gone)
     gone.push(f"file://{tmp_path}/gone")
     daemon.client.evict()
-    shutil.rmtree(tmp_path / "gone")
+    take_away(tmp_path / "gone")
     ws, files = pushed(daemon.client, folder)
     assert len(daemon.client.evict().skipped) == 1
     other.gc_bucket(folder.url, grace=0)
@@ -227,7 +226,7 @@ def test_a_backup_says_what_it_lacks_and_gets_it_from_the_remote_on_another_host
     with Daemon() as second:
         second.client.restore_backup(tmp_path / "backup")
         ws = second.client.pull("ws", folder.url)
-        shutil.rmtree(folder_of(folder))
+        take_away(folder_of(folder))
         assert contents(ws) == files
 
 
