@@ -26,12 +26,9 @@ class Job:
     def __init__(self, init: socket.socket, selector: selectors.BaseSelector, masker: Masker) -> None:
         self._selector = selector
         self._masker = masker
-        self._keeper, theirs = messages.pair()
-        with theirs:
-            self._keeper.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            self._keeper.setblocking(False)
-            messages.send(init, {"do": "keeper"}, [theirs.fileno()])
-        selector.register(self._keeper, selectors.EVENT_READ, self._hear)
+        self._init = init
+        self._keeper = self._fork_keeper()
+        self._may_fork_again = True
         self.pid = 0
         self.alive = True
         self.call = 0
@@ -48,9 +45,9 @@ class Job:
         self._unsettled: dict[int, bytes] = {}
 
     def give_to(self, caller: socket.socket) -> None:
+        """Ask for the keeper's greeting only now: one that was forked ahead may have been killed, and not yet ended."""
         self._caller = caller
-        if self.pid:
-            self._tell({"keeper": self.pid})
+        messages.send(self._keeper, {"do": "greet"})
 
     def start(self, request: Message, environment: dict[str, str], streams: list[int]) -> None:
         self.call, self.started = request["call"], time.time()
@@ -100,6 +97,15 @@ class Job:
         for output in list(self._unsettled):
             self._close(output)
 
+    def _fork_keeper(self) -> socket.socket:
+        ours, theirs = messages.pair()
+        with theirs:
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            ours.setblocking(False)
+            messages.send(self._init, {"do": "keeper"}, [theirs.fileno()])
+        self._selector.register(ours, selectors.EVENT_READ, self._hear)
+        return ours
+
     def _read(self, output: int) -> None:
         try:
             data = os.read(output, 1 << 16)
@@ -127,6 +133,11 @@ class Job:
                 self.pid = _CREDENTIALS.unpack(extras[0][2])[0] if greeting else 0
             if self.pid:
                 self._tell({"keeper": self.pid})
+            elif self._caller and self._may_fork_again and not self._terminated:
+                self._selector.unregister(self._keeper)
+                self._keeper.close()
+                self._keeper, self._may_fork_again = self._fork_keeper(), False
+                self.give_to(self._caller)
             else:
                 self._tell({"refused": "it cannot start another process"})
                 self._end()

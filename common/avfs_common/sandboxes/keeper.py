@@ -83,6 +83,8 @@ def serve(runner: socket.socket) -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     os.setsid()
     children_changed = _new_wakeup_pipe()
+    if not messages.receive(runner)[0]:
+        return
     runner.send(b"!")  # The kernel adds this process's id, as the runner sees it.
     request, streams = messages.receive(runner)
     if "command" not in request:
